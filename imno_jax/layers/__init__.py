@@ -1,0 +1,1 @@
+"""Flax modules from which the models are built."""

@@ -1,0 +1,73 @@
+"""Maps that act on the channels at each point, or on a latent vector."""
+
+import math
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from imno_jax.arrays import Shape
+
+
+@jax.custom_jvp
+def gelu(x: Array) -> Array:
+    """The exact GELU, x Φ(x). Its slope is one fused expression, where autodiff stores four."""
+    return x * _normal_cdf(x)
+
+
+@gelu.defjvp
+def _gelu_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    (x,), (dx,) = primals, tangents
+    slope = _normal_cdf(x) + x * jnp.exp(-(x**2) / 2) / math.sqrt(2 * math.pi)
+    return gelu(x), slope * dx
+
+
+def _normal_cdf(x: Array) -> Array:
+    return (1 + jax.lax.erf(x / math.sqrt(2))) / 2
+
+
+def matmul(a: Array, b: Array) -> Array:
+    """A product in full precision: an accelerator's default would add noise of 1e-3."""
+    return jnp.matmul(a, b, precision="highest")
+
+
+def pointwise(x: Array, kernel: Array) -> Array:
+    """x @ kernel as one plain matrix product, whose gradient needs no transposes."""
+    return matmul(x.reshape(-1, x.shape[-1]), kernel).reshape(*x.shape[:-1], kernel.shape[-1])
+
+
+def uniform(fan_in: int, gain: float = 1.0) -> nn.initializers.Initializer:
+    """Uniform on ±gain / √fan_in, as in both papers' code."""
+    bound = gain / math.sqrt(fan_in)
+
+    def init(key: Array, shape: Shape, dtype: jnp.dtype = jnp.float32) -> Array:
+        return jax.random.uniform(key, shape, dtype, -bound, bound)
+
+    return init  # type: ignore[return-value]
+
+
+class Affine(nn.Module):
+    """x ↦ x W + b. `gain` scales the initial weights; at 0 the map starts as zero."""
+
+    features: int
+    gain: float = 1.0
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        init = uniform(x.shape[-1], self.gain)
+        kernel = self.param("kernel", init, (x.shape[-1], self.features))
+        return pointwise(x, kernel) + self.param("bias", init, (self.features,))
+
+
+class MLP(nn.Module):
+    """Affine maps to each of `sizes` in turn, with GELUs between. `gain` is the last map's."""
+
+    sizes: tuple[int, ...]
+    gain: float = 1.0
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        for size in self.sizes[:-1]:
+            x = gelu(Affine(size)(x))
+        return Affine(self.sizes[-1], self.gain)(x)

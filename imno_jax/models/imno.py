@@ -1,0 +1,82 @@
+"""The Inertial Manifold Neural Operator and its shift-equivariant form, as in the paper."""
+
+from dataclasses import replace
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+
+from imno_jax.arrays import Field
+from imno_jax.layers.domain import Domain, with_channels
+from imno_jax.layers.fourier import FourierStack
+from imno_jax.layers.phase import phase_angles
+from imno_jax.layers.pointwise import MLP
+from imno_jax.models.base import Extras, Model
+from imno_jax.models.fno import HEAD_WIDTH, paper_size, with_positions
+from imno_jax.models.manifold import Manifold, Point
+from imno_jax.spectral import Modes
+
+
+class ManifoldSettings(Model):
+    """The settings that a model passes on to its manifold."""
+
+    latent: int = 32
+    encoder_modes: int = 6
+    decoder_modes: int = 8
+    integrator: str = "euler"
+    substeps: int = 1
+
+    @nn.nowrap
+    def make_manifold(self, domain: Domain, **more: Any) -> Manifold:
+        settings = {name: getattr(self, name) for name in Manifold.defaults(domain)}
+        return Manifold(domain, **settings, **more, parent=None)
+
+
+class IMNOSE(ManifoldSettings):
+    """u = T_φ D(h) + r, where (h, φ) evolve by themselves and r' = R(r, h', φ') (equations 18-26).
+
+    The residual operator R is an FNO whose layers h modulates, and which sees cos(φ + 2πx/L) in
+    place of each symmetric coordinate.
+    """
+
+    block: int = 0
+    width: int = 64
+    modes: int = 24
+    layers: int = 4
+
+    @classmethod
+    def defaults(cls, domain: Domain) -> dict[str, Any]:
+        return paper_size(domain) | Manifold.defaults(domain) | {"layers": 4, "block": 0}
+
+    @nn.nowrap
+    def reduced(self) -> Manifold:
+        return self.make_manifold(self.domain, lift=self.width)
+
+    def setup(self) -> None:
+        self.manifold = self.reduced()
+        modes = Modes.lowest(self.modes, self.domain.periodic_shape)
+        self.stack = FourierStack(modes, self.width, self.layers)
+        self.head = MLP((HEAD_WIDTH, self.domain.channels))
+
+    def encode(self, u: Field) -> tuple[Point, Field]:
+        point = self.manifold.encode(u)
+        return point, u - self.manifold.decode(point)[0]
+
+    def advance(self, state: tuple[Point, Field]) -> tuple[Point, Field]:
+        point, residual = self.manifold.advance(state[0]), state[1]
+        domain = self.manifold.domain
+        moving = jnp.cos(phase_angles(residual, point.phases, domain.symmetric))
+        inputs = with_channels(with_positions(residual, domain), moving)
+        return point, self.head(self.stack(inputs, point.h))
+
+    def decode(self, state: tuple[Point, Field]) -> tuple[Field, Extras]:
+        on_manifold, extras = self.manifold.decode(state[0])
+        return on_manifold + state[1], extras
+
+
+class IMNO(IMNOSE):
+    """u = D(h) + r (equations 7 to 10): the same model, told of no symmetry."""
+
+    @nn.nowrap
+    def reduced(self) -> Manifold:
+        return self.make_manifold(replace(self.domain, symmetric=()), lift=self.width)
