@@ -1,0 +1,1 @@
+"""The named cases; generating, reading and splitting trajectories."""

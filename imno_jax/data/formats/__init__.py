@@ -1,0 +1,1 @@
+"""The file layouts that can be read. Each module turns an open file into `Trajectories`."""
