@@ -1,0 +1,71 @@
+"""Fast, stable, long-horizon neural surrogates of dissipative PDEs."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from imno_jax.analysis.evaluation import evaluate
+    from imno_jax.config import Config, config_dict
+    from imno_jax.data.case import Case
+    from imno_jax.data.cases import CASES
+    from imno_jax.data.generation import generate
+    from imno_jax.data.reading import read
+    from imno_jax.data.simulation import simulate
+    from imno_jax.devices import use_all_cores
+    from imno_jax.errors import DivergenceError, InputError
+    from imno_jax.models import MODELS
+    from imno_jax.models.base import Model
+    from imno_jax.pdes import Equation
+    from imno_jax.run import fit
+    from imno_jax.spectral import Grid
+    from imno_jax.surrogate import Surrogate, load
+
+# Names are imported on first use, so that forecasting does not wait for the trainer's imports.
+_HOMES = {
+    "analysis.evaluation": ("evaluate",),
+    "config": ("Config", "config_dict"),
+    "data.case": ("Case",),
+    "data.cases": ("CASES",),
+    "data.generation": ("generate",),
+    "data.reading": ("read",),
+    "data.simulation": ("simulate",),
+    "devices": ("use_all_cores",),
+    "errors": ("DivergenceError", "InputError"),
+    "models": ("MODELS",),
+    "models.base": ("Model",),
+    "pdes": ("Equation",),
+    "run": ("fit",),
+    "spectral": ("Grid",),
+    "surrogate": ("Surrogate", "load"),
+}
+__all__ = [
+    "CASES",
+    "MODELS",
+    "Case",
+    "Config",
+    "DivergenceError",
+    "Equation",
+    "Grid",
+    "InputError",
+    "Model",
+    "Surrogate",
+    "config_dict",
+    "evaluate",
+    "fit",
+    "generate",
+    "load",
+    "read",
+    "simulate",
+    "use_all_cores",
+]
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"imno_jax.{home}"), name)
+    raise AttributeError(f"module 'imno_jax' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Errors, long-run statistics, figures and the report."""

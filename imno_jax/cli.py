@@ -1,0 +1,203 @@
+"""The `imno` command. Each subcommand imports only what it needs, to start quickly."""
+
+import argparse
+import logging
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from imno_jax.config import Config, load_config_file
+from imno_jax.errors import DivergenceError, InputError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    options, rest = parser.parse_known_args(arguments)
+    logger = logging.getLogger("imno_jax")
+    logger.setLevel(logging.INFO)
+    logger.handlers, logger.propagate = [logging.StreamHandler()], False
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that scratch files are removed
+    try:
+        settings = parse_settings(rest)
+        from imno_jax.devices import start
+
+        start(all_cores=options.command not in (_predict, _inspect))
+        options.command(options, settings)
+    except (InputError, DivergenceError, OSError, MemoryError) as error:
+        print("error:", " ".join(str(error).split()), file=sys.stderr)
+        return 1
+    except KeyboardInterrupt as stop:
+        print(str(stop) or "Stopped.", file=sys.stderr)
+        return 130
+    return 0
+
+
+def parse_settings(arguments: Sequence[str]) -> dict[str, str]:
+    """`--config.KEY=VALUE` or `--config.KEY VALUE`, as ml_collections writes them."""
+    settings, remaining = {}, iter(arguments)
+    for argument in remaining:
+        if not argument.startswith("--config."):
+            raise InputError(
+                f"Unknown argument {argument}. Settings are written --config.KEY=VALUE."
+            )
+        key, equals, value = argument.removeprefix("--config.").partition("=")
+        settings[key] = value if equals else next(remaining, "true")
+    return settings
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "imno", description="Learn fast surrogates of dissipative PDEs.", allow_abbrev=False
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(function: Any, *, writes: bool = False) -> argparse.ArgumentParser:
+        sub = commands.add_parser(
+            function.__name__.lstrip("_"),
+            help=function.__doc__,
+            description=function.__doc__,
+            epilog="Any setting can be given as --config.KEY=VALUE, such as --config.data.time_stride=5.",
+            allow_abbrev=False,
+        )
+        sub.set_defaults(command=function)
+        if writes:
+            sub.add_argument(
+                "--overwrite", action="store_true", help="replace the file if it exists"
+            )
+        return sub
+
+    data = command(_data, writes=True)
+    data.add_argument("case")
+    data.add_argument(
+        "--out", type=Path, help="the HDF5 file (default: where training looks for it)"
+    )
+    data.add_argument("--samples", type=int, help="the number of trajectories")
+    data.add_argument("--seed", type=int)
+
+    train = command(_train)
+    train.add_argument("source", nargs="?", metavar="CASE_OR_FILE")
+    train.add_argument("--workdir", type=Path, help="the run's folder (default: runs/NAME)")
+    train.add_argument("--model", help="default: imno_plus")
+    train.add_argument("--config", metavar="FILE", help="an ml_collections config file")
+
+    evaluate = command(_eval)
+    evaluate.add_argument("run", metavar="DIR", help="a run's folder or a model file")
+    evaluate.add_argument("--data", help="score all of this file (default: the run's test split)")
+    evaluate.add_argument("--json", action="store_true", help="print every metric as JSON")
+
+    predict = command(_predict, writes=True)
+    predict.add_argument("run", metavar="DIR", help="a run's folder or a model file")
+    predict.add_argument("--input", required=True, help="a file of states or trajectories")
+    predict.add_argument("--steps", type=int, required=True)
+    predict.add_argument("--out", type=Path, required=True, help="an HDF5 or .npy file")
+    predict.add_argument(
+        "--frame", type=int, default=0, help="the frame to start from; -1 is the last"
+    )
+
+    command(_inspect).add_argument("file")
+
+    compare = command(_compare, writes=True)
+    compare.add_argument("runs", nargs="+", type=Path, metavar="DIR")
+    compare.add_argument("--out", type=Path, required=True, help="a .png, .pdf or .svg file")
+    return parser
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {key: value for key, value in options.items() if value is not None}
+
+
+def _data(options: argparse.Namespace, settings: dict[str, str]) -> None:
+    """Generate a case's data set."""
+    from imno_jax.data.cases import get_case
+    from imno_jax.data.generation import ensure, generate, sized
+
+    seed = {} if options.seed is None else {"data.seed": options.seed}
+    data = Config().updated(settings | _given(samples=options.samples) | seed).data
+    case = sized(get_case(options.case).configured(**data.physics), data.samples, data.frames)
+    if options.out is None:
+        print(ensure(case, data.seed, data.folder))
+    else:
+        print(generate(case, options.out, seed=data.seed, overwrite=options.overwrite))
+
+
+def _train(options: argparse.Namespace, settings: dict[str, str]) -> None:
+    """Train a model, score it and write a report. Run it again to resume."""
+    config = load_config_file(options.config) if options.config else Config()
+    config = config.updated(_given(source=options.source, model=options.model) | settings)
+    if not config.data.source:
+        raise InputError("Name a case, a file or a --config file to train on.")
+    file, _, argument = (options.config or "").partition(".py:")
+    name = argument.replace("/", "-") or Path(options.source or file).stem
+    workdir = options.workdir or Path("runs") / (
+        f"{name}-{options.model}" if options.model else name
+    )
+    from imno_jax.devices import is_writer
+    from imno_jax.run import run
+
+    results = run(config, workdir)[1]
+    if is_writer():
+        print(_summary("Test error", results["test"]))
+        print(f"Report: {workdir / 'report.html'}")
+
+
+def _eval(options: argparse.Namespace, settings: dict[str, str]) -> None:
+    """Score a trained model."""
+    from imno_jax.analysis.evaluation import evaluate
+    from imno_jax.files import strict_json
+    from imno_jax.surrogate import load
+
+    scores = evaluate(load(options.run), options.data, **settings)
+    print(
+        strict_json(scores)
+        if options.json
+        else _summary("Error" if options.data else "Test error", scores)
+    )
+
+
+def _predict(options: argparse.Namespace, settings: dict[str, str]) -> None:
+    """Forecast from the states in a file."""
+    from imno_jax.prediction import initial_states, predict
+    from imno_jax.surrogate import load
+
+    model = load(options.run)
+    u0 = initial_states(
+        model, Config().updated(settings | {"source": options.input}).data, options.frame
+    )
+    predict(model, u0, options.steps, options.out, options.overwrite)
+    print(options.out)
+
+
+def _inspect(options: argparse.Namespace, settings: dict[str, str]) -> None:
+    """Show how a file or folder will be read."""
+    from imno_jax.data.inspection import describe
+
+    rows = describe(Config().updated(settings | {"source": options.file}).data)
+    print("\n".join(f"{key:<14}{value}" for key, value in rows.items()))
+
+
+def _compare(options: argparse.Namespace, settings: dict[str, str]) -> None:
+    """Draw several runs in one figure."""
+    from imno_jax.analysis.figures import compare_runs
+    from imno_jax.errors import check_name
+    from imno_jax.files import atomic, check_writable, read_json
+
+    check_name(options.out.suffix, (".png", ".pdf", ".svg"), "file ending")
+    check_writable(options.out, 0, options.overwrite)
+    distinct = len({run.name for run in options.runs}) == len(options.runs)
+    runs = {
+        run.name if distinct else str(run): read_json(run / "metrics.json") for run in options.runs
+    }
+    with atomic(options.out) as scratch:
+        compare_runs(runs).savefig(scratch, format=options.out.suffix[1:], dpi=120)
+    print(options.out)
+
+
+def _summary(label: str, scores: dict[str, Any]) -> str:
+    from imno_jax.analysis.metrics import percent
+
+    return (
+        f"{label}: {percent(scores['rel_l2'])} (relative L2 over {scores['steps']} steps, mean of "
+        f"{scores['forecasts']:,} forecasts; persistence {percent(scores['persistence_rel_l2'])})"
+    )

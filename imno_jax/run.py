@@ -1,0 +1,197 @@
+"""The main job, end to end: read or make data, train, score and report."""
+
+import json
+import logging
+import platform
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from imno_jax.analysis.evaluation import score, scored_windows
+from imno_jax.config import Config, DataConfig, ModelConfig
+from imno_jax.data.cases import CASES
+from imno_jax.data.reading import open_data
+from imno_jax.data.splits import batches
+from imno_jax.devices import gather, is_writer
+from imno_jax.errors import InputError, describe_shape
+from imno_jax.files import read_json, write_json
+from imno_jax.models import model_class
+from imno_jax.surrogate import Surrogate, load
+from imno_jax.training import checkpoints, curves, loop
+from imno_jax.training.checkpoints import State
+from imno_jax.training.plan import make_plan
+from imno_jax.training.problem import Problem, pose
+from imno_jax.training.workdir import Workdir
+
+log = logging.getLogger("imno_jax")
+
+
+def fit(
+    data: Any,
+    workdir: str | Path | None = None,
+    config: Config | Mapping[str, Any] | None = None,
+    **settings: Any,
+) -> Surrogate:
+    """Train a model on an array of (trajectory, time, *space[, channel]), a path or a case name.
+
+    Settings come from `config` and from keywords such as `model="fno"` or `steps=2000`. With a
+    `workdir` the run is saved and resumable, and leaves `metrics.json` and `report.html` there.
+    """
+    base = config if isinstance(config, Config) else Config().updated(config or {})
+    named = isinstance(data, str | Path)
+    full = base.updated({**settings, "data.source": str(data) if named else ""})
+    return run(full, workdir, None if named else data)[0]
+
+
+def run(
+    config: Config, workdir: str | Path | None, array: Any = None
+) -> tuple[Surrogate, dict[str, Any]]:
+    """Train or resume. Returns the best model and the run's metrics."""
+    model_class(config.model.name)  # a misspelling should not wait for the data
+    if config.train.tensorboard:
+        curves.require_tensorboard()
+    folder = None if workdir is None else Workdir(Path(workdir).expanduser())
+    writes = folder is not None and is_writer()
+    with ExitStack() as stack:
+        if folder and writes:
+            stack.enter_context(folder.locked())
+        earlier = folder and folder.earlier(config)
+        gather(True)  # every process has looked before the first one writes
+        data = open_data(config.data, array)
+        fingerprint = data.fingerprint()
+        if folder and earlier:
+            if earlier["data"] != fingerprint:
+                raise InputError(
+                    f"{folder.path} holds a run on other data. Choose another workdir."
+                )
+            if folder.metrics.exists() and folder.report.exists() and folder.model.exists():
+                return load(folder.model), read_json(folder.metrics)
+        start = None if config.train.start_from is None else load(config.train.start_from)
+        # A resumed run keeps the defaults that it began with, whatever they are now.
+        settled = Config().updated(earlier["resolved"]) if earlier else _inherit(config, start)
+        problem = pose(data, settled, start)
+        plan = make_plan(problem, settled.train)
+        resolved = replace(settled, data=_located(config.data), train=plan.config)
+        horizon = problem.splits.horizon
+        for held_out in (
+            problem.splits.validation,
+            problem.splits.test,
+        ):  # fail now, not at the end
+            for _ in batches(data, scored_windows(data, held_out, horizon), horizon + 1):
+                pass
+        state = loop.initial_state(_first_params(problem, resolved, start), plan.config)
+        if folder:
+            state = checkpoints.restore(folder.checkpoints, state)
+            gather(True)
+        if folder and writes:
+            folder.write_record(replace(config, data=resolved.data), resolved, fingerprint)
+        _announce(problem, resolved, state)
+
+        def surrogates(state: State) -> list[Surrogate]:
+            """One for each seed, the best on validation first."""
+            order = np.argsort(state.progress.best_errors, kind="stable")
+            return [_surrogate(problem, resolved, state, int(index)) for index in order]
+
+        def save(state: State) -> None:
+            if folder and writes:
+                checkpoints.save(folder.checkpoints, state)
+                if np.isfinite(state.progress.best_errors).any():
+                    surrogates(state)[0].save(folder.model)
+                if config.train.tensorboard:
+                    curves.write_curves(folder.path, state.progress.history)
+
+        state = loop.train(problem, plan, state, save)
+        models = surrogates(state)
+        results = _results(problem, models, state)
+        if folder and writes:
+            from imno_jax.analysis.report import write_report  # Matplotlib is slow to import
+
+            models[0].save(folder.model)
+            for model in models if len(models) > 1 else []:
+                model.save(folder.path / f"seed{model.config['train']['seed']}.npz")
+            write_json(folder.metrics, results)
+            write_report(folder.report, models[0], data, problem.splits, results)
+        gather(True)
+        return models[0], results
+
+
+def _inherit(config: Config, start: Surrogate | None) -> Config:
+    """A fine-tuned model has the architecture of the one that it starts from."""
+    if start is None:
+        return config
+    model = Config().updated(start.config).model
+    if config.model not in (ModelConfig(), ModelConfig(model.name), model):
+        raise InputError(
+            "With train.start_from, the model's settings are those of the trained model."
+        )
+    return replace(config, model=model)
+
+
+def _located(data: DataConfig) -> DataConfig:
+    """Absolute paths, so that `imno eval` finds the data from any folder."""
+    is_path = data.source and data.source not in CASES
+    source = str(Path(data.source).expanduser().resolve()) if is_path else data.source
+    return replace(data, source=source, folder=str(Path(data.folder).resolve()))
+
+
+def _first_params(problem: Problem, config: Config, start: Surrogate | None) -> Any:
+    first, count = config.train.seed, config.train.seeds
+    if start is None:
+        return problem.fresh_params(range(first, first + count))
+    return jax.tree.map(lambda x: np.stack([x] * count), start.params)
+
+
+def _surrogate(problem: Problem, config: Config, state: State, index: int) -> Surrogate:
+    card = config.updated({"train.seed": config.train.seed + index, "train.seeds": 1})
+    params = jax.device_put(jax.tree.map(lambda x: x[index], state.best))
+    return Surrogate(params, problem.network, problem.description, json.dumps(card.to_dict()))
+
+
+def _announce(problem: Problem, config: Config, state: State) -> None:
+    if not is_writer():
+        return
+    data, domain, step = problem.data, problem.network.domain, state.progress.step
+    parameters = sum(x[0].size for x in jax.tree.leaves(state.best))
+    log.info(
+        f"{data.count:,} trajectories of {data.frames} frames on {describe_shape(data.shape)} points. "
+        f"{config.model.name} has {parameters:,} parameters and trains on {describe_shape(domain.shape)} "
+        f"points, with {hardware()}." + (f" Resuming after update {step:,}." if step else "")
+    )
+
+
+def hardware() -> str:
+    device = jax.devices()[0]
+    kind = f"{platform.machine()} CPU" if device.platform == "cpu" else device.device_kind
+    return f"{jax.device_count()} {kind} device{'s' * (jax.device_count() > 1)}"
+
+
+def _results(problem: Problem, models: list[Surrogate], state: State) -> dict[str, Any]:
+    """The test split is scored here, once, after all choices have been made."""
+    data, splits, done, best = problem.data, problem.splits, state.progress, models[0]
+    windows = scored_windows(data, splits.test, splits.horizon)
+    tests = [score(model, data, windows, splits.horizon) for model in models]
+    config = best.config
+    return {
+        "format": 1,
+        "model": config["model"]["name"],
+        "data": data.case or Path(config["data"]["source"]).name or "an array",
+        "test": tests[0],
+        "validation": {"rel_l2": min(done.best_errors)},
+        "seeds": {
+            str(model.config["train"]["seed"]): test["rel_l2"]
+            for model, test in zip(models, tests, strict=True)
+        },
+        "parameters": best.parameter_count,
+        "updates": done.step,
+        "best_update": done.best_steps[int(np.argmin(done.best_errors))],
+        "recoveries": done.recoveries,
+        "train_seconds": done.seconds,
+        "hardware": hardware(),
+        "jax": jax.__version__,
+        "history": done.history,
+    }

@@ -1,0 +1,48 @@
+"""Optimisers and learning-rate schedules. Weights have a leading axis of seeds."""
+
+import jax
+import numpy as np
+import optax
+
+from imno_jax.arrays import PyTree
+from imno_jax.config import TrainConfig
+from imno_jax.training.soap import scale_by_soap
+
+MATRICES = ("kernel", "spectral", "lift")
+WARM_UP = 0.05
+
+
+def learning_rate(config: TrainConfig, steps: int, step: np.ndarray) -> np.ndarray:
+    """A warm-up and a linear decay to zero; or the papers' halvings, evenly spaced."""
+    done = (step + 0.5) / steps
+    if config.halvings is not None:
+        return config.rate * 0.5 ** np.floor(done * (config.halvings + 1))
+    return config.rate * np.minimum(done / WARM_UP, (1 - done) / (1 - WARM_UP))
+
+
+def direction(config: TrainConfig) -> optax.GradientTransformation:
+    """From gradients to the direction of an update, before the rate.
+
+    SOAP and Muon treat each pointwise kernel, and each Fourier mode's weights, as one matrix.
+    Everything else goes to Adam. Weight decay is added to the gradient, as in both papers.
+    """
+    decay = (
+        optax.add_decayed_weights(config.weight_decay) if config.weight_decay else optax.identity()
+    )
+    if config.optimizer == "adam":
+        return optax.chain(decay, optax.scale_by_adam(eps=config.epsilon))
+    if config.optimizer == "soap":
+        for_matrices = scale_by_soap(eps=config.epsilon)
+    else:
+        last_two = optax.contrib.MuonDimensionNumbers(-2, -1)
+        for_matrices = optax.contrib.scale_by_muon(
+            weight_dimension_numbers=lambda params: jax.tree.map(lambda _: last_two, params)
+        )
+    parts = {"matrix": for_matrices, "other": optax.scale_by_adam(0.95, 0.99, config.epsilon)}
+    return optax.chain(decay, optax.partition(parts, _labels))
+
+
+def _labels(params: PyTree) -> PyTree:
+    return jax.tree.map_with_path(
+        lambda path, _: "matrix" if path[-1].key in MATRICES else "other", params
+    )

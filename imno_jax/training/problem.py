@@ -1,0 +1,115 @@
+"""From data and a config to a learning problem: splits, units, structure, and a network."""
+
+from dataclasses import dataclass, replace
+
+import jax
+import numpy as np
+
+from imno_jax.arrays import HostFrames, PyTree
+from imno_jax.config import Config
+from imno_jax.data import examination
+from imno_jax.data.examination import Normalisation, sample_windows
+from imno_jax.data.splits import Splits, Windows, split
+from imno_jax.data.trajectories import Trajectories
+from imno_jax.errors import InputError, describe_shape
+from imno_jax.layers.domain import Domain
+from imno_jax.models import build
+from imno_jax.models.base import Model
+from imno_jax.models.rollout import initialise
+from imno_jax.spectral import resample
+from imno_jax.surrogate import Description, Surrogate
+
+CALIBRATION_FIRST_FRAMES = 0.1
+
+
+@dataclass(frozen=True)
+class Problem:
+    data: Trajectories
+    splits: Splits
+    description: Description
+    network: Model
+
+    def read(self, windows: Windows, length: int) -> HostFrames:
+        """Windows as the network sees them: normalised, and on its training grid."""
+        frames = self.data.without_last(self.description.closed).read(windows, length)
+        frames = self.description.normalisation.apply(frames)
+        return resample(frames, self.network.domain.shape, first_axis=2)
+
+    def fresh_params(self, seeds: range) -> PyTree:
+        """Initial weights for each seed, stacked."""
+        network, train = self.network, self.splits.train
+        count = min(2048, max(16, 2**21 // self.data.frame_values))
+        pairs = self.read(train.draw(0, 0, count, 1, first_frame=CALIBRATION_FIRST_FRAMES), 2)
+        before, after = (network.domain.mirror(np.moveaxis(pairs[:, t], 0, -2)) for t in (0, 1))
+        draw = jax.jit(initialise, static_argnums=0)
+        each = [network.calibrate(draw(network, jax.random.key(s)), before, after) for s in seeds]
+        return jax.tree.map(lambda *leaves: np.stack(leaves), *each)
+
+
+def pose(data: Trajectories, config: Config, start: Surrogate | None = None) -> Problem:
+    """Examine the training split, and build the network for it or take that of `start`."""
+    splits = split(data, config.data.seed, config.data.horizon)
+    pairs = sample_windows(data, splits.train, steps=1)
+    kinds = examination.boundaries(data, pairs)
+    periodic, closed, walled = (
+        tuple(axis for axis, kind in enumerate(kinds) if kind in wanted)
+        for wanted in (("periodic", "closed"), ("closed",), ("walled",))
+    )
+    if config.data.symmetric and set(config.data.symmetric) & set(walled):
+        raise InputError("data.symmetric names an axis that is not periodic.")
+    inner = data.without_last(closed)
+    pairs = pairs[(slice(None), slice(None), *map(slice, inner.shape))]
+    scaling = examination.fit_normalisation(pairs)
+    if config.data.scale is not None:
+        scaling = Normalisation(
+            (0.0,) * len(data.channels), (config.data.scale,) * len(data.channels)
+        )
+    lengths = data.spacing and tuple(d * n for d, n in zip(data.spacing, inner.shape, strict=True))
+    description = Description(
+        data.channels, data.shape, scaling, closed, data.dt, lengths, data.standardised
+    )
+
+    runs = sample_windows(inner, splits.train, min(len(splits.train.frames) - 1, 200), most=64)
+    conserved = () if walled else examination.conserved_channels(scaling.apply(runs))
+    domain = Domain(
+        inner.shape,
+        len(data.channels),
+        symmetric=tuple(axis for axis in data.symmetric if axis in periodic),
+        walled=walled,
+        conserved=conserved,
+        floors=examination.positive_floors(pairs, scaling),
+        fluctuations=tuple(examination.fluctuations(scaling.apply(pairs)).tolist()),
+    )
+    if start is not None:
+        return _adopt(start, Problem(data, splits, description, start.network), domain)
+    network = build(config.model.name, domain, config.model.chosen)
+    coarsen = network.trains_coarse if config.train.coarsen is None else config.train.coarsen
+    if coarsen and not network.fixed_grid:
+        starts = sample_windows(inner, splits.train, 1, first_frame=1, most=256)
+        shape = examination.coarsest_shape(
+            np.concatenate([pairs[:256], starts]),
+            starts[:, :1],
+            periodic,
+            fewest=2 * getattr(network, "modes", 0),
+        )
+        network = build(config.model.name, replace(domain, shape=shape), config.model.chosen)
+    jax.eval_shape(lambda: initialise(network, jax.random.key(0)))  # refuse bad settings now
+    return Problem(data, splits, description, network)
+
+
+def _adopt(start: Surrogate, problem: Problem, found: Domain) -> Problem:
+    """Keep a trained model's units and structure, provided that the new data have them too."""
+    old, new, domain = start.description, problem.description, start.network.domain
+    if (len(old.channels), old.shape, old.closed) != (len(new.channels), new.shape, new.closed):
+        raise InputError(
+            f"The model to start from has {len(old.channels)} channels on {describe_shape(old.shape)} "
+            f"points, but the data have {len(new.channels)} on {describe_shape(new.shape)}."
+        )
+    if set(found.walled) - set(domain.walled):
+        raise InputError("The model to start from is periodic, but the data are not.")
+    kept = tuple(channel for channel in domain.conserved if channel in found.conserved)
+    return replace(
+        problem,
+        description=replace(new, normalisation=old.normalisation),
+        network=start.network.clone(domain=replace(domain, conserved=kept)),
+    )
