@@ -1,6 +1,7 @@
 """Train from a config file.
 
-python experiments/run.py --config=experiments/configs/burgers.py [--config.train.steps=200] [--workdir=DIR]
+python experiments/run.py --config=experiments/configs/burgers.py
+    [--config.train.steps=200] [--workdir=DIR]
 """
 
 import sys

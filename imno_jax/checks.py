@@ -14,8 +14,9 @@ from imno_jax.errors import InputError
 
 
 def is_traced(*values: Any) -> bool:
-    """Whether any value stands for an argument of `jit`, `vmap` or `grad`."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+    """Whether these values are being handled by `jit`, `vmap` or `grad`."""
+    probe = jax.device_put(0)  # inside `jit`, work on constants is traced too
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((values, probe)))
 
 
 def check_states(u: ArrayLike, ndim: int, channels: int) -> States:

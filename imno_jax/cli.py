@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from imno_jax.config import Config, load_config_file
+from imno_jax.config import Config, DataConfig, load_config_file
 from imno_jax.errors import DivergenceError, InputError
 
 
@@ -58,7 +58,7 @@ def _parser() -> argparse.ArgumentParser:
             function.__name__.lstrip("_"),
             help=function.__doc__,
             description=function.__doc__,
-            epilog="Any setting can be given as --config.KEY=VALUE, such as --config.data.time_stride=5.",
+            epilog="Give any setting as --config.KEY=VALUE, such as --config.data.time_stride=5.",
             allow_abbrev=False,
         )
         sub.set_defaults(command=function)
@@ -101,6 +101,17 @@ def _parser() -> argparse.ArgumentParser:
     compare = command(_compare, writes=True)
     compare.add_argument("runs", nargs="+", type=Path, metavar="DIR")
     compare.add_argument("--out", type=Path, required=True, help="a .png, .pdf or .svg file")
+
+    reproduce = command(_reproduce)
+    reproduce.add_argument(
+        "cells", metavar="TABLE[/CASE[/STEPS[/COLUMN]]]", help="imno1 to imno6, flames1 or flames2"
+    )
+    reproduce.add_argument("--seeds", type=int, default=3)
+    reproduce.add_argument(
+        "--budget", type=float, default=1.0, help="the share of the paper's updates"
+    )
+    reproduce.add_argument("--workdir", type=Path, default=Path("runs/papers"))
+    reproduce.add_argument("--list", action="store_true", help="print the cells and stop")
     return parser
 
 
@@ -113,8 +124,7 @@ def _data(options: argparse.Namespace, settings: dict[str, str]) -> None:
     from imno_jax.data.cases import get_case
     from imno_jax.data.generation import ensure, generate, sized
 
-    seed = {} if options.seed is None else {"data.seed": options.seed}
-    data = Config().updated(settings | _given(samples=options.samples) | seed).data
+    data = DataConfig().updated(settings | _given(samples=options.samples, seed=options.seed))
     case = sized(get_case(options.case).configured(**data.physics), data.samples, data.frames)
     if options.out is None:
         print(ensure(case, data.seed, data.folder))
@@ -162,9 +172,7 @@ def _predict(options: argparse.Namespace, settings: dict[str, str]) -> None:
     from imno_jax.surrogate import load
 
     model = load(options.run)
-    u0 = initial_states(
-        model, Config().updated(settings | {"source": options.input}).data, options.frame
-    )
+    u0 = initial_states(model, DataConfig(options.input).updated(settings), options.frame)
     predict(model, u0, options.steps, options.out, options.overwrite)
     print(options.out)
 
@@ -173,7 +181,7 @@ def _inspect(options: argparse.Namespace, settings: dict[str, str]) -> None:
     """Show how a file or folder will be read."""
     from imno_jax.data.inspection import describe
 
-    rows = describe(Config().updated(settings | {"source": options.file}).data)
+    rows = describe(DataConfig(options.file).updated(settings))
     print("\n".join(f"{key:<14}{value}" for key, value in rows.items()))
 
 
@@ -192,6 +200,18 @@ def _compare(options: argparse.Namespace, settings: dict[str, str]) -> None:
     with atomic(options.out) as scratch:
         compare_runs(runs).savefig(scratch, format=options.out.suffix[1:], dpi=120)
     print(options.out)
+
+
+def _reproduce(options: argparse.Namespace, settings: dict[str, str]) -> None:
+    """Train the cells of a paper's table, and print them beside the published errors."""
+    from imno_jax.papers import select
+    from imno_jax.reproduction import reproduce
+
+    cells = select(options.cells)
+    if options.list:
+        print("\n".join(f"{cell.name:<56}{cell.published:>8}%" for cell in cells))
+    else:
+        print("\n".join(reproduce(cells, options.seeds, options.budget, options.workdir, settings)))
 
 
 def _summary(label: str, scores: dict[str, Any]) -> str:

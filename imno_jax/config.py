@@ -39,6 +39,11 @@ class DataConfig:
     horizon: int | None = _setting(least=1)
     scale: float | None = _setting(above=0)
 
+    def updated(self, settings: Mapping[str, Any]) -> "DataConfig":
+        """As `Config.updated`, for commands to which only the data settings mean anything."""
+        own = {f"data.{key.removeprefix('data.')}": x for key, x in flatten(settings).items()}
+        return Config(data=self).updated(own).data
+
 
 @dataclass(frozen=True)
 class ModelConfig:
@@ -121,7 +126,7 @@ class Config:
 
 def flatten(settings: Any, prefix: str = "") -> dict[str, Any]:
     """Dotted keys from nested mappings or ConfigDicts."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in settings.items():
         nested = hasattr(value, "items")
         flat.update(flatten(value, f"{prefix}{key}.") if nested else {prefix + key: value})

@@ -81,7 +81,7 @@ def to_host(tree: PyTree) -> PyTree:
 def map_batch(
     function: Callable[[PyTree, np.ndarray], PyTree], shared: PyTree, batch: np.ndarray
 ) -> PyTree:
-    """`function(shared, piece)` for equal pieces of a batch, on all local devices, joined on the host.
+    """`function(shared, piece)` for pieces of a batch, on all local devices, joined on the host.
 
     On a CPU the pieces are small enough to stay in its cache.
     """

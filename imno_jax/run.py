@@ -18,7 +18,7 @@ from imno_jax.data.cases import CASES
 from imno_jax.data.reading import open_data
 from imno_jax.data.splits import batches
 from imno_jax.devices import gather, is_writer
-from imno_jax.errors import InputError, describe_shape
+from imno_jax.errors import DivergenceError, InputError, describe_shape
 from imno_jax.files import read_json, write_json
 from imno_jax.models import model_class
 from imno_jax.surrogate import Surrogate, load
@@ -106,6 +106,10 @@ def run(
                     curves.write_curves(folder.path, state.progress.history)
 
         state = loop.train(problem, plan, state, save)
+        if not np.isfinite(state.progress.best_errors).any():
+            raise DivergenceError(
+                "Every validation forecast diverged. Train longer, or on longer windows."
+            )
         models = surrogates(state)
         results = _results(problem, models, state)
         if folder and writes:
@@ -158,10 +162,12 @@ def _announce(problem: Problem, config: Config, state: State) -> None:
     data, domain, step = problem.data, problem.network.domain, state.progress.step
     parameters = sum(x[0].size for x in jax.tree.leaves(state.best))
     log.info(
-        f"{data.count:,} trajectories of {data.frames} frames on {describe_shape(data.shape)} points. "
-        f"{config.model.name} has {parameters:,} parameters and trains on {describe_shape(domain.shape)} "
-        f"points, with {hardware()}." + (f" Resuming after update {step:,}." if step else "")
+        f"{data.count:,} trajectories of {data.frames} frames on {describe_shape(data.shape)} "
+        f"points. {config.model.name} has {parameters:,} parameters and trains on "
+        f"{describe_shape(domain.shape)} points, with {hardware()}."
     )
+    if step:
+        log.info(f"Resuming after update {step:,}.")
 
 
 def hardware() -> str:

@@ -17,6 +17,7 @@ from jax.typing import ArrayLike
 from imno_jax.arrays import Frames, HostFrames, PyTree, Shape, States
 from imno_jax.checks import check_states, check_steps, is_traced
 from imno_jax.data.examination import Normalisation
+from imno_jax.devices import map_batch
 from imno_jax.errors import DivergenceError, InputError, describe_shape
 from imno_jax.files import atomic
 from imno_jax.layers.domain import Domain
@@ -93,13 +94,13 @@ class Surrogate:
         """
         u0 = self._check(u0)
         check_steps(steps, u0.nbytes)
-        frames = _with_start(self, u0, steps)
-        if not is_traced(frames):
-            _check_finite(np.asarray(frames), first_step=0)
-        return frames
+        if is_traced(u0, self):
+            return _with_start(self, u0, steps)
+        frames = map_batch(partial(_with_start, steps=steps), self, np.asarray(u0))
+        return jnp.asarray(_check_finite(frames, first_step=0))
 
     def forecast(self, u0: ArrayLike, steps: int, extras: bool = True) -> Forecast:
-        """The frames after `u0`, finite or not, and the extras: an IMNO's "manifold" and "latent"."""
+        """The frames after `u0`, finite or not, and an IMNO's extras "manifold" and "latent"."""
         u0 = self._check(u0)
         check_steps(steps, u0.nbytes)
         return _forecast(self, u0, steps, extras)
@@ -203,7 +204,7 @@ def _forecast(model: Surrogate, u0: States, steps: int, keep_extras: bool) -> Fo
     return Forecast(description.from_network(frames), extras if keep_extras else {})
 
 
-@partial(jax.jit, static_argnums=2)
+@partial(jax.jit, static_argnames="steps")
 def _with_start(model: Surrogate, u0: States, steps: int) -> Frames:
     return jnp.concatenate([u0[:, None], _forecast(model, u0, steps, False).frames], axis=1)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from imno_jax.analysis import metrics
 from imno_jax.arrays import HostFrames, HostStates
-from imno_jax.config import Config
+from imno_jax.config import Config, DataConfig
 from imno_jax.data.reading import open_data
 from imno_jax.data.splits import Split, Windows, batches, scoring_horizon, split, spread
 from imno_jax.data.trajectories import Trajectories
@@ -112,7 +112,7 @@ def check_same_domain(model: Surrogate, data: Trajectories) -> None:
         )
     if data.channels != own.channels and sorted(data.channels) == sorted(own.channels):
         raise InputError(
-            f"{name} has its channels in another order. Set data.fields to {','.join(own.channels)}."
+            f"{name} orders its channels otherwise. Set data.fields to {','.join(own.channels)}."
         )
     if own.lengths and data.spacing:
         lengths = np.multiply(data.spacing, data.without_last(own.closed).shape)
@@ -127,10 +127,10 @@ def check_same_domain(model: Surrogate, data: Trajectories) -> None:
 def evaluate(model: Surrogate, data: Any = None, **settings: Any) -> dict[str, Any]:
     """Score a model on its own test split, or on all of `data`: an array, a path or a case name.
 
-    Data at a finer step or on a finer grid are thinned to the model's. `settings` are data settings.
+    Data at a finer step or on a finer grid are thinned to the model's. Keywords are data settings.
     """
     if data is None:
-        own = Config().updated(model.config).updated(settings).data
+        own = Config().updated(model.config).data.updated(settings)
         if not own.source:
             raise InputError("This model was trained on an array, so name the data to score it on.")
         trajectories = open_data(own)
@@ -142,5 +142,5 @@ def evaluate(model: Surrogate, data: Any = None, **settings: Any) -> dict[str, A
             splits.horizon,
         )
     named = isinstance(data, str | Path)
-    given = Config().updated({**settings, "data.source": str(data) if named else ""}).data
+    given = DataConfig(str(data) if named else "").updated(settings)
     return score_all(model, open_data(given, None if named else data), given.horizon)

@@ -37,7 +37,9 @@ def plain(text: str) -> str:
 
 def draw_curves(axes: Axes, curves: Mapping[str, tuple[Any, Any]], **labels: Any) -> None:
     for name, (x, y) in curves.items():
-        style = _REFERENCE_STYLES.get(name, {}) | ({"marker": "o"} if len(x) == 1 else {})
+        style: dict[str, Any] = _REFERENCE_STYLES.get(name, {}) | (
+            {"marker": "o"} if len(x) == 1 else {}
+        )
         axes.plot(x, y, label=plain(name), **style)
     axes.set(**labels)
     axes.grid(alpha=0.25)
@@ -141,7 +143,7 @@ def time_series(series: Mapping[str, np.ndarray], label: str) -> Figure:
 
 
 def latent_paths(latent: np.ndarray) -> Figure:
-    """Paths of h, as (batch, time, latent), in its principal components (IMNO paper, figures 5, 7)."""
+    """Paths of h, as (batch, time, latent), in principal components (IMNO paper, figures 5, 7)."""
     paths, shares = statistics.principal_components(latent)
     paths = np.pad(paths, ((0, 0), (0, 0), (0, 3 - paths.shape[-1])))
     shares = np.pad(shares, (0, 3 - len(shares)))

@@ -23,7 +23,8 @@ EXAMPLE_VALUES = 2**21
 LONG_RUN_VALUES = 2**23
 MOST_CHANNELS_SHOWN = 4
 STYLE = """
-body { font: 16px/1.5 system-ui, sans-serif; color: #1c2430; max-width: 1120px; margin: 2em auto; padding: 0 1em }
+body { font: 16px/1.5 system-ui, sans-serif; color: #1c2430 }
+body { max-width: 1120px; margin: 2em auto; padding: 0 1em }
 h2 { margin: 1.4em 0 .4em; border-bottom: 1px solid #d8dde4 }
 th { text-align: left; font-weight: 500; color: #566070; padding-right: 2em }
 figure { display: inline-block; vertical-align: top; margin: .4em 1em .8em 0; max-width: 100% }
@@ -94,7 +95,7 @@ def _forecasts(
     channels = description.channels[:MOST_CHANNELS_SHOWN]
 
     yield "<h2>A typical forecast</h2>"
-    yield f"<p>Of {len(errors)} test forecasts, the one with the median error: {percent(errors[typical])}.</p>"
+    yield f"<p>The median of {len(errors)} test forecasts: error {percent(errors[typical])}.</p>"
     for channel, label in enumerate(channels):
         fields = {name: u[typical, ..., channel] for name, u in shown.items()}
         if len(data.shape) == 1:

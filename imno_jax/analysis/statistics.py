@@ -51,7 +51,7 @@ def autocorrelation(
 def front_size(
     phi: ArrayLike, beta: float, length: float = 2 * np.pi
 ) -> Float[np.ndarray, "batch time"]:
-    """A flame front's length in 1D, or area in 2D, over a flat one's: the mean of √(1 + |∇φ|²/β²)."""
+    """A front's length in 1D or area in 2D, over a flat one's: the mean of √(1 + |∇φ|²/β²)."""
     phi = np.asarray(phi, float)[..., 0]
     grid = Grid(phi.shape[2:], (length,) * (phi.ndim - 2))
     space = tuple(range(2, phi.ndim))

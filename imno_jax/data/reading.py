@@ -12,7 +12,7 @@ import numpy as np
 
 from imno_jax.arrays import HostFrames
 from imno_jax.checks import check_memory
-from imno_jax.config import Config, DataConfig
+from imno_jax.config import DataConfig
 from imno_jax.data.cases import CASES
 from imno_jax.data.formats import pdebench, plain, well
 from imno_jax.data.formats.common import Source
@@ -25,7 +25,7 @@ SUFFIXES = (".h5", ".hdf5", ".hdf", ".nc", ".nc4", ".npy", ".npz", ".mat")
 
 def read(source: str | Path, **settings: Any) -> HostFrames:
     """All of a file, folder or case, as (trajectory, time, *space, channels)."""
-    data = open_data(Config().updated({**settings, "data.source": str(source)}).data)
+    data = open_data(DataConfig(str(source)).updated(settings))
     check_memory(4 * data.count * data.frames * data.frame_values, str(source))
     return data.load()
 
@@ -171,7 +171,8 @@ def _select(data: Trajectories, config: DataConfig) -> Trajectories:
         if (axes := getattr(config, name)) is not None:
             if max(axes, default=0) >= len(data.shape):
                 raise InputError(f"data.{name} names axis {max(axes)}, but the data are 1D.")
-            data = replace(data, **{name: tuple(sorted(set(axes)))})
+            declared: dict[str, Any] = {name: tuple(sorted(set(axes)))}
+            data = replace(data, **declared)
     stride = config.space_stride
     if any(n % stride > 1 or n < 4 * stride for n in data.shape):
         grid = describe_shape(data.shape)

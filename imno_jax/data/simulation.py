@@ -33,7 +33,7 @@ def simulate(case: str | Case, u0: ArrayLike, steps: int, **settings: Any) -> Fr
     check_steps(steps, u0.nbytes)
     case = preset.configured(**settings)
     if is_traced(u0, settings):
-        known = {key: value for key, value in settings.items() if not is_traced(value)}
+        known = {key: value for key, value in settings.items() if not isinstance(value, jax.Array)}
         resolution = _usual_resolution(preset.configured(**known), u0.shape[1:-1])
         return _solve_traced(case, u0, steps, resolution)
     if case.admissible is not None and not case.admissible(np.asarray(u0)):

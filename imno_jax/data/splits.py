@@ -28,7 +28,7 @@ class Split:
     frames: range
 
     def tile(self, steps: int) -> Windows:
-        """Consecutive windows of `steps` steps, each starting on the last frame of the one before."""
+        """Consecutive windows of `steps` steps, each starting where the last one ended."""
         starts = self.frames[: len(self.frames) - steps : steps]
         return np.stack(np.meshgrid(self.trajectories, starts, indexing="ij"), -1).reshape(-1, 2)
 

@@ -12,6 +12,8 @@ import numpy as np
 from imno_jax.arrays import HostFrames, Shape
 from imno_jax.errors import InputError
 
+MOST_FINGERPRINTED_VALUES = 2**28
+
 
 @dataclass(frozen=True)
 class Variable:
@@ -150,12 +152,16 @@ class Trajectories:
         return self.read(np.outer(np.arange(self.count), [1, 0]), self.frames)
 
     def fingerprint(self) -> str:
-        """Identifies the contents by their size and a spread of frames, wherever they are stored."""
-        last = [self.count - 1, self.frames - 1]
-        frames = self.read(np.linspace([0, 0], last, 64).round().astype(int), 1)
-        return hashlib.sha256(repr((last, frames.shape)).encode() + frames.tobytes()).hexdigest()[
-            :16
-        ]
+        """Identifies the contents wherever they are stored. Above 1 GB it reads a sample only."""
+        digest = hashlib.sha256(repr((self.count, self.frames, self.shape)).encode())
+        if self.count * self.frames * self.frame_values <= MOST_FINGERPRINTED_VALUES:
+            pieces = max(1, min(self.count, self.count * self.frames * self.frame_values // 2**22))
+            for windows in np.array_split(np.outer(np.arange(self.count), [1, 0]), pieces):
+                digest.update(self.read(windows, self.frames).data)
+        else:
+            last = [self.count - 1, self.frames - 1]
+            digest.update(self.read(np.linspace([0, 0], last, 256).astype(int), 1).data)
+        return digest.hexdigest()[:16]
 
 
 def _as_slice(kept: range) -> slice:

@@ -89,7 +89,7 @@ def least_squares(
     if domain.symmetric:
         velocity = _fit_velocity(domain, x, y, np.asarray(means))
         weights["velocity"] = velocity / VELOCITY_UNIT
-        y = y * np.exp(-1j * modes.indices @ (means @ velocity).T)[..., None]
+        y = y * np.exp(-1j * modes.indices @ (np.asarray(means) @ velocity).T)[..., None]
     constant = np.broadcast_to(_forceable(domain), (*x.shape[:-1], 1))
     x = np.concatenate([x, constant], axis=-1)
     adjoint = x.conj().swapaxes(-1, -2)

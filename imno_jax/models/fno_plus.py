@@ -42,7 +42,7 @@ class FNOPlus(Model):
         self.head = MLP((self.width, self.domain.channels), gain=0.0)
         self.log_gain = self.param("log_gain", nn.initializers.zeros, (self.domain.channels,))
 
-    def advance(self, state: Field) -> Field:
+    def advance(self, state: PyTree) -> PyTree:
         return self.step(state, jnp.zeros_like(state[..., :0]), None)
 
     def step(self, u: Field, features: Field, h: Latent | None) -> Field:
@@ -70,8 +70,8 @@ class FNOPlus(Model):
     def calibrate(self, params: PyTree, before: Field, after: Field) -> PyTree:
         """Start P from a least-squares fit, and N at the size of what that leaves."""
         mean, unit, summary = describe(self.domain, before)
-        pair = ((u - mean) / unit for u in (before, after))
-        weights, misfit = least_squares(self.domain, *pair, np.asarray(summary))
+        before, after = ((u - mean) / unit for u in (before, after))
+        weights, misfit = least_squares(self.domain, before, after, summary)
         fitted = {name: jnp.asarray(x, jnp.float32) for name, x in weights.items()}
         log_gain = jnp.log(jnp.asarray(misfit + 1e-6, jnp.float32))
         return params | {"propagator": params["propagator"] | fitted, "log_gain": log_gain}

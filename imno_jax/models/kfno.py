@@ -51,7 +51,12 @@ class KFNO(Model):
 
     def setup(self) -> None:
         self.kept = Modes.lowest(self.modes, self.domain.periodic_shape)
-        common = {"modes": self.kept, "width": self.width, "skip": self.skip, "shared": self.shared}
+        common: dict[str, Any] = {
+            "modes": self.kept,
+            "width": self.width,
+            "skip": self.skip,
+            "shared": self.shared,
+        }
         gain = ADVANCE_GAIN if self.skip else 1.0
         self.hidden = FourierStack(depth=self.layers, plain_last=False, **common)
         self.koopman = FourierStack(depth=self.advance_depth, lifted=False, gain=gain, **common)
@@ -87,7 +92,7 @@ class LinearKFNO(KFNO):
 class SpacetimeLayer(nn.Module):
     """A Fourier layer over time and space, with every temporal mode.
 
-    A block is not periodic in time, so the spectral branch gets a learnt ramp to tell its ends apart.
+    A block is not periodic in time, so a learnt ramp tells the spectral branch its ends apart.
     """
 
     space: Modes

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from imno_jax.arrays import Field, Frames, PyTree, States
+from imno_jax.arrays import Field, Frames, HostStates, PyTree, States
 from imno_jax.models.base import Extras, Model
 
 
@@ -19,7 +19,7 @@ class Forecast(NamedTuple):
     extras: Extras
 
 
-def to_field(u: States) -> Field:
+def to_field(u: States | HostStates) -> Field:
     return jnp.moveaxis(u, 0, -2)
 
 

@@ -4,6 +4,7 @@ import math
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from imno_jax.arrays import HostStates, Solution, Spectrum
 from imno_jax.errors import check_name
@@ -44,12 +45,12 @@ def equation(grid: Grid, *, eta: float, zeta: float, stress: str) -> Equation:
         expansion = sum(strain[i, i] for i in range(grid.ndim))
         if stress == "pdebench":
             tensor = density * kinematic * strain
-            friction = _dot(kinematic * strain, gradients[0])  # what `linear` leaves out
+            friction = _dot(strain * kinematic, gradients[0])  # what `linear` leaves out
         else:
             tensor = eta * (strain + strain.swapaxes(0, 1))
             tensor += (zeta - 2 * eta / 3) * expansion * identity
             friction = grid.inverse(_dot(grid.forward(tensor), grid.gradient)) / density
-        heating = (GAMMA - 1) * sum(sum(tensor * strain))
+        heating = (GAMMA - 1) * sum(_dot(tensor * strain, np.ones(grid.ndim)))
         sources = [
             -expansion,
             heating - GAMMA * p * expansion,
@@ -66,7 +67,7 @@ def equation(grid: Grid, *, eta: float, zeta: float, stress: str) -> Equation:
     return Equation(grid, linear, nonlinear, enter=enter, leave=leave)
 
 
-def _dot(tensor: jnp.ndarray, vector: jnp.ndarray | np.ndarray) -> jnp.ndarray:
+def _dot(tensor: Array, vector: Array | np.ndarray) -> Array:
     """Σ_j T_ij v_j, unrolled so that it fuses with its neighbours."""
     return sum((tensor[:, j] * vector[j] for j in range(1, len(vector))), tensor[:, 0] * vector[0])
 
@@ -113,7 +114,7 @@ def initial_2d(rng: np.random.Generator, grid: Grid, *, mach: float) -> np.ndarr
         np.exp(2j * np.pi * np.outer(x, k)) @ amplitudes @ np.exp(2j * np.pi * np.outer(k, y))
     ).imag
     window = np.outer(plateau(x, rng.uniform(0.1, 0.275)), plateau(y, rng.uniform(0.1, 0.45)))
-    window = window if rng.random() < 0.5 else 1.0
+    window = window if rng.random() < 0.5 else np.ones_like(window)
     ripples = window * contrast * waves[:2] / np.abs(waves[:2]).mean(axis=(1, 2), keepdims=True)
     speed = mach * math.sqrt(GAMMA * temperature)
     velocity = window * speed * waves[2:] / np.hypot(*waves[2:]).mean()

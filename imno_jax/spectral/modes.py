@@ -116,7 +116,7 @@ class Modes:
             v.reshape(math.prod(self.counts[:axis]), len(k), 2, -1), axis=2
         )
         if axis == 0:
-            # The real FFT adds the conjugates itself, and on a GPU needs a real mean and Nyquist mode.
+            # The real FFT adds the conjugates itself. A GPU needs a real mean and Nyquist mode.
             paired = (2 * k % n != 0)[:, None]
             c = jax.lax.complex(real * np.where(paired, 0.5, 1), imaginary * 0.5 * paired)
             return jnp.fft.irfft(c, n, axis=1, norm="forward")

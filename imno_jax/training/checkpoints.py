@@ -89,7 +89,9 @@ def restore(folder: Path, like: State) -> State:
     if ends[-1] != tree["numbers"].size:
         raise InputError(f"The checkpoint in {folder} belongs to another model.")
     pieces = zip(np.split(np.asarray(tree["numbers"]), ends[:-1]), templates, strict=True)
-    weights, best = structure.unflatten([x.view(t.dtype).reshape(t.shape) for x, t in pieces])
+    weights, best = jax.tree.unflatten(
+        structure, [x.view(t.dtype).reshape(t.shape) for x, t in pieces]
+    )
     return State(weights, best, Progress(**json.loads(np.asarray(tree["progress"]).tobytes())))
 
 

@@ -40,7 +40,7 @@ def initial_state(params: PyTree, config: TrainConfig) -> State:
 
 
 def train(problem: Problem, plan: Plan, state: State, save: Callable[[State], None]) -> State:
-    """Carry `state` to the end of the plan, saving it at validations, now and then, and on signals."""
+    """Carry out the rest of the plan, saving at validations, on signals and now and then."""
     if state.progress.step >= plan.steps:
         return state
     horizon, domain = problem.splits.horizon, problem.network.domain
@@ -64,16 +64,12 @@ def train(problem: Problem, plan: Plan, state: State, save: Callable[[State], No
                     f"validation error {state.progress.history[-1]['validation']:.3%}"
                 )
             overdue = time.monotonic() - saved_at > SECONDS_BETWEEN_SAVES
-            stopping, overdue = gather(np.array([bool(received), overdue])).any(axis=0)
+            stopping, overdue = gather(np.array([bool(received), overdue])).max(axis=0)
             if validating or stopping or overdue:
                 save(replace(state, weights=to_host(state.weights)))
                 saved_at = time.monotonic()
             if stopping:
                 raise KeyboardInterrupt(f"Stopped after update {state.progress.step:,}.")
-    if not np.isfinite(state.progress.best_errors).any():
-        raise DivergenceError(
-            "Every validation forecast diverged. Train longer, or on longer windows."
-        )
     return state
 
 
@@ -101,7 +97,8 @@ def _advance(network: Model, plan: Plan, state: State, windows: Feed) -> State:
             return State(weights, state.best, done)
     raise DivergenceError(
         f"The loss stopped being finite after update {done.step:,}, on windows of {stage.window} "
-        f"steps, even at 1/{2**MOST_RECOVERIES} of the learning rate. Lower train.rate or shorten train.windows."
+        f"steps, even at 1/{2**MOST_RECOVERIES} of the learning rate. "
+        "Lower train.rate or shorten train.windows."
     )
 
 

@@ -24,8 +24,8 @@ def window_loss(
 ) -> Float[Array, " batch"]:
     """d(u, forecast; 1) + α d(u, manifold forecast; w), from each window's first frame.
 
-    "squared" is the IMNO paper's equation 11, with d = Σ_t w_t mean((u_t - û_t)²). "relative" is the
-    flame paper's loss, d = ‖√w (u - û)‖ / ‖u‖, with one norm over all steps.
+    "squared" is the IMNO paper's equation 11, with d = Σ_t w_t mean((u_t - û_t)²). "relative" is
+    the flame paper's loss, d = ‖√w (u - û)‖ / ‖u‖, with one norm over all steps.
     """
     u0, truth = windows[:, 0], windows[:, 1:]
     steps, per_frame = truth.shape[1], tuple(range(2, truth.ndim))

@@ -19,6 +19,7 @@ twenty-five minutes. Time itself is never the limit, so a run gives the same res
 WORK_PER_CALL = 1e11
 WORK_PER_WEIGHT = 1000
 WORK_PER_FRAME = 3e7
+BATCH_POINTS = 4096
 MOST_EPOCHS = 20
 FEWEST_STEPS = 3000
 
@@ -57,7 +58,9 @@ def make_plan(problem: Problem, config: TrainConfig) -> Plan:
     longest = len(train.frames) - 1
     windows, shares = _windows(problem, config, longest)
     available = len(train.trajectories) * (longest + 1 - min(windows))
-    batch = config.batch or min(16 if domain.ndim == 1 else 4, available)
+    # On a small grid the optimiser takes most of the time, and a larger batch comes almost free.
+    usual = min(max(4, BATCH_POINTS // math.prod(domain.periodic_shape)), 32)
+    batch = config.batch or min(usual, available)
     first_frame = config.first_frame
     if first_frame is None:  # a few first frames, drawn over and over, would only be memorised
         first_frame = min(0.15, 5 / longest) if len(train.trajectories) >= 50 else 0.0
@@ -97,7 +100,7 @@ def _windows(
         shares = (1.0,) * len(windows)
         if not windows or max(windows) > longest:
             raise InputError(
-                f"train.windows is {config.windows}, but training trajectories have {longest} steps."
+                f"train.windows is {config.windows}, but the training data have {longest} steps."
             )
     elif block == 1:
         windows, shares = (1, min(4, longest)), (0.85, 0.15)
@@ -122,13 +125,15 @@ def _measure(problem: Problem) -> tuple[float, int]:
 
 
 def _products(jaxpr: "jax.extend.core.Jaxpr") -> float:
-    """Operations in a program's matrix products, counting 20 more for each value that they give."""
+    """Operations in a program's products and FFTs, with an allowance for the memory traffic."""
     total = 0.0
     for equation in jaxpr.eqns:
         if equation.primitive.name == "dot_general":
             (contracted, _), _ = equation.params["dimension_numbers"]
             inner = math.prod(equation.invars[0].aval.shape[axis] for axis in contracted)  # type: ignore[attr-defined]
             total += (2 * inner + 20) * math.prod(equation.outvars[0].aval.shape)  # type: ignore[attr-defined]
+        elif equation.primitive.name == "fft":
+            total += 200 * math.prod(equation.outvars[0].aval.shape)  # type: ignore[attr-defined]
         for value in equation.params.values():
             if hasattr(value, "eqns"):
                 total += equation.params.get("length", 1) * _products(value)

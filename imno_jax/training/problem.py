@@ -15,7 +15,7 @@ from imno_jax.errors import InputError, describe_shape
 from imno_jax.layers.domain import Domain
 from imno_jax.models import build
 from imno_jax.models.base import Model
-from imno_jax.models.rollout import initialise
+from imno_jax.models.rollout import initialise, to_field
 from imno_jax.spectral import resample
 from imno_jax.surrogate import Description, Surrogate
 
@@ -40,7 +40,7 @@ class Problem:
         network, train = self.network, self.splits.train
         count = min(2048, max(16, 2**21 // self.data.frame_values))
         pairs = self.read(train.draw(0, 0, count, 1, first_frame=CALIBRATION_FIRST_FRAMES), 2)
-        before, after = (network.domain.mirror(np.moveaxis(pairs[:, t], 0, -2)) for t in (0, 1))
+        before, after = (network.domain.mirror(to_field(pairs[:, t])) for t in (0, 1))
         draw = jax.jit(initialise, static_argnums=0)
         each = [network.calibrate(draw(network, jax.random.key(s)), before, after) for s in seeds]
         return jax.tree.map(lambda *leaves: np.stack(leaves), *each)
@@ -102,8 +102,9 @@ def _adopt(start: Surrogate, problem: Problem, found: Domain) -> Problem:
     old, new, domain = start.description, problem.description, start.network.domain
     if (len(old.channels), old.shape, old.closed) != (len(new.channels), new.shape, new.closed):
         raise InputError(
-            f"The model to start from has {len(old.channels)} channels on {describe_shape(old.shape)} "
-            f"points, but the data have {len(new.channels)} on {describe_shape(new.shape)}."
+            f"The model to start from has {len(old.channels)} channels on "
+            f"{describe_shape(old.shape)} points, but the data have {len(new.channels)} on "
+            f"{describe_shape(new.shape)}."
         )
     if set(found.walled) - set(domain.walled):
         raise InputError("The model to start from is periodic, but the data are not.")

@@ -33,14 +33,14 @@ class Moments(NamedTuple):
 
 
 class SoapState(NamedTuple):
-    count: Array
+    step: Array
     moments: PyTree
 
 
 def scale_by_soap(
     b1: float = 0.95, b2: float = 0.99, eps: float = 1e-12, period: int = 40
 ) -> optax.GradientTransformation:
-    """Treat the last two axes of each leaf as a matrix. Bases are renewed every `period` updates."""
+    """Treat the last two axes of each leaf as a matrix. Renew the bases every `period` updates."""
 
     def init(params: PyTree) -> SoapState:
         return SoapState(jnp.zeros((), jnp.int32), jax.tree.map(_start, params))
@@ -58,7 +58,7 @@ def scale_by_soap(
         return m._replace(first=b1 * m.first + (1 - b1) * g, second=b2 * m.second + (1 - b2) * g**2)
 
     def update(grads: PyTree, state: SoapState, params: PyTree = None) -> tuple[PyTree, SoapState]:
-        count = state.count + 1
+        count = state.step + 1
 
         def direction(_: Array, m: Moments) -> Array:
             step = m.first / (1 - b1**count) / (jnp.sqrt(m.second / (1 - b2**count)) + eps)

@@ -26,7 +26,7 @@ Picks = Int[Array, "updates seeds batch 2"]
 
 
 class Weights(NamedTuple):
-    """What an update changes. Each seed has its own entry along the first axis of the parameters."""
+    """What an update changes. The first axis of each parameter counts seeds."""
 
     params: PyTree
     optimizer: PyTree
@@ -55,7 +55,7 @@ def run_updates(
     """
     batch, layout, optimizer = picks.shape[2], _layout(weights), direction(config)
     padding, split = -batch % jax.device_count(), _by_mode(weights.params)
-    shares = np.pad(np.full(batch, 1 / batch, np.float32), (0, padding))
+    shares = jnp.pad(np.full(batch, 1 / batch, np.float32), (0, padding))
     picks = jnp.pad(picks, ((0, 0), (0, 0), (0, padding), (0, 0)), mode="edge")
 
     def on_device(

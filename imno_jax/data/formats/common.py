@@ -43,10 +43,10 @@ def variable(source: Source, key: str, array: Any, axes: str) -> Variable:
     once = axes.count("x") == 1 and axes.count("y") <= 1 and axes.count("t") <= 1
     if len(axes) != array.ndim or set(axes) - set("ntxyc") or not once:
         raise InputError(
-            f"{source.name}: the axes {axes!r} do not describe {key}, of shape {array.shape}. Give a "
-            "letter per axis: n (trajectory), t (time), x, y (space) and c (channel)."
+            f"{source.name}: the axes {axes!r} do not describe {key}, of shape {array.shape}. "
+            "Give a letter per axis: n (trajectory), t (time), x, y (space) and c (channel)."
         )
-    attributes = getattr(array, "attrs", {})  # NetCDF packs values, and marks missing ones
+    attributes: Any = getattr(array, "attrs", {})  # NetCDF packs values and marks missing ones
     scale, offset, missing = (
         np.ravel(attributes.get(name, default)).tolist()[0]
         for name, default in (("scale_factor", 1.0), ("add_offset", 0.0), ("_FillValue", None))
@@ -79,7 +79,7 @@ def assemble(
         )
     steps = {axis: _step(source, axis, coordinates.get(axis), sizes[axis]) for axis in "t" + space}
     spacing = tuple(steps[axis] for axis in space)
-    names = [name for v in variables for name in _channel_names(v)]
+    metadata.setdefault("channels", tuple(name for v in variables for name in _channel_names(v)))
     return Trajectories(
         parts=(Part(source.name, source.open, tuple(variables)),),
         times=range(sizes["t"]),
@@ -87,7 +87,7 @@ def assemble(
         layout=layout,
         dt=steps["t"],
         spacing=None if None in spacing else spacing,  # type: ignore[arg-type]
-        **{"channels": tuple(names)} | metadata,
+        **metadata,
     )
 
 

@@ -39,7 +39,7 @@ def has_root_arrays(file: h5py.File) -> bool:
 
 
 def read_root_arrays(source: Source, file: h5py.File) -> Trajectories:
-    """One (sample, time, *space) array per channel. The coordinates tell how many axes are space."""
+    """One (sample, time, *space) array per channel. Coordinates tell how many axes are space."""
     if "nu" in file:
         raise InputError(f"{source.name} is a steady Darcy flow: it has no trajectories.")
     coordinates = {a: file[f"{a}-coordinate"][()] for a in "txyz" if f"{a}-coordinate" in file}

@@ -24,7 +24,7 @@ AXIS_NAMES = {
 
 
 def read_arrays(source: Source, arrays: Mapping[str, Any], layout: str) -> Trajectories:
-    """The one array of highest rank, or those that `fields` names, with any coordinates beside it."""
+    """The one array of highest rank, or those that `fields` names, with any coordinates."""
     coordinates = {
         axis: np.ravel(array[...])
         for key, array in arrays.items()

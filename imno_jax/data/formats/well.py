@@ -12,7 +12,7 @@ def is_well(file: h5py.File) -> bool:
 
 
 def read_well(source: Source, file: h5py.File) -> Trajectories:
-    """Scalar, vector and tensor fields become channels. Those constant in time must be asked for."""
+    """Scalar, vector and tensor fields become channels. Steady ones must be asked for."""
     dimensions = file["dimensions"]
     names = _names(dimensions.attrs["spatial_dims"])
     space, fields = "xyz"[: len(names)], {}

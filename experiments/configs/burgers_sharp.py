@@ -1,0 +1,5 @@
+from imno_jax import config_dict
+
+
+def get_config():
+    return config_dict("burgers_sharp")

@@ -1,0 +1,191 @@
+"""A trained model, from Python and from the command line."""
+
+import json
+import re
+from dataclasses import replace
+
+import h5py
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from conftest import ROOT, TINY, distance, drifting_waves
+
+import imno_jax
+from imno_jax import CASES, DivergenceError, InputError
+from imno_jax.analysis.metrics import relative_l2
+from imno_jax.spectral import resample
+
+U0 = np.stack([CASES["ks_4pi"].draw(np.random.default_rng(seed)) for seed in range(8)]).astype("f")
+
+
+@pytest.fixture(scope="module")
+def model(ks_run):
+    return imno_jax.load(ks_run)
+
+
+def test_the_default_model_learns(ks_run):
+    test = json.loads((ks_run / "metrics.json").read_text())["test"]
+    assert test["rel_l2"] < test["persistence_rel_l2"] / 20
+
+
+def test_the_report_stands_alone(ks_run):
+    report = (ks_run / "report.html").read_text(encoding="utf-8")
+    sources = re.findall(r'src="([^"]{10})', report)
+    assert len(sources) >= 8 and set(sources) == {"data:image"}
+    assert "Latent paths" in report and "http" not in re.sub(r'src="[^"]*"', "", report)
+
+
+def test_the_error_holds_on_a_grid_twice_as_fine(model):
+    errors = []
+    for u0 in (U0, resample(U0, (512,), 1)):
+        forecast = model.rollout(u0, 10)
+        np.testing.assert_array_equal(forecast[:, 0], u0)
+        errors.append(
+            relative_l2(forecast[:, 1:], imno_jax.simulate("ks_4pi", u0, 10)[:, 1:]).mean()
+        )
+    assert errors[1] < 2 * errors[0] < 0.1
+
+
+def test_a_trained_model_commutes_with_shifts(model):
+    assert (
+        distance(model.rollout(np.roll(U0, 37, 1), 10), np.roll(model.rollout(U0, 10), 37, 2))
+        < 1e-5
+    )
+
+
+def test_jit_vmap_and_grad_accept_it(model):
+    def energy(scale):
+        return jnp.mean(model.rollout(scale * U0, 10)[:, -1] ** 2)
+
+    assert jax.jit(jax.grad(energy))(1.0) == pytest.approx(
+        float(energy(1.01) - energy(0.99)) / 0.02, rel=0.01
+    )
+    mapped = jax.jit(lambda m, u: jax.vmap(lambda x: m.rollout(x[None], 10)[0])(u))(model, U0)
+    assert distance(mapped, model.rollout(U0, 10)) < 1e-5
+    assert distance(jax.jit(lambda: model(U0))(), mapped[:, 1]) < 1e-5
+
+
+def test_an_export_runs_at_any_batch_size(model):
+    exported = jax.export.deserialize(model.export(10).serialize())
+    assert distance(exported.call(U0[:3]), model.rollout(U0, 10)[:3]) < 1e-5
+
+
+def test_a_diverging_forecast_says_at_which_step(model):
+    propagator = model.params["propagator"] | {"linear": 1e4 * model.params["propagator"]["linear"]}
+    unstable = replace(model, params=model.params | {"propagator": propagator})
+    step = np.argmin(np.isfinite(unstable.forecast(U0, 10).frames).all(axis=(0, 2, 3))) + 1
+    assert step > 1
+    with pytest.raises(DivergenceError, match=f"at step {step}\\."):
+        unstable.rollout(U0, 10)
+    with pytest.raises(DivergenceError, match=f"at step {step}\\."):
+        list(unstable.stream(U0, 10))
+
+
+@pytest.mark.parametrize(
+    ("u0", "steps", "message"),
+    [
+        (np.zeros((1, 256, 2)), 1, "1 channel last"),
+        (np.zeros((1, 16, 1)), 1, "12 modes do not fit on a grid of 16"),
+        (np.full((2, 256, 1), np.inf), 1, "infinite"),
+        (U0, 10**12, "GB of memory"),
+    ],
+)
+def test_bad_states_are_refused(u0, steps, message, model):
+    with pytest.raises(InputError, match=message):
+        model.rollout(u0, steps)
+
+
+def test_a_cnn_refuses_another_grid():
+    cnn = imno_jax.fit(
+        drifting_waves(), model="cnn", levels=1, steps=2, windows=1, optimizer="adam"
+    )
+    with pytest.raises(InputError, match="32 points, not 64"):
+        cnn.rollout(np.zeros((1, 64, 1)), 1)
+
+
+def test_walls_and_repeated_ends_keep_their_shape_and_names_stay_text(tmp_path):
+    u = np.pad(
+        drifting_waves(shape=(12, 30))[:, :, :, :14],
+        [(0, 0), (0, 0), (0, 1), (0, 0), (0, 0)],
+        "wrap",
+    )
+    with h5py.File(tmp_path / "<b>.h5", "w") as file:
+        file[r"<script>$\bad$"] = u
+    model = imno_jax.fit(tmp_path / "<b>.h5", tmp_path / "run", **TINY, model="fno_plus", steps=20)
+    forecast = model.rollout(u[:2, 0], 3)
+    assert forecast.shape == (2, 4, 13, 14, 1)
+    np.testing.assert_array_equal(forecast[:, :, 0], forecast[:, :, -1])
+    report = (tmp_path / "run/report.html").read_text(encoding="utf-8")
+    assert "&lt;script&gt;" in report and "<script>" not in report and "<b>" not in report
+
+
+@pytest.mark.parametrize(
+    "stored", [U0, U0[..., 0], np.stack([U0, 0 * U0], axis=1)], ids=lambda u: str(u.shape)
+)
+@pytest.mark.parametrize("out", ["out.h5", "out.npy"])
+def test_predict_streams_the_rollout_to_a_file(
+    stored, out, ks_run, model, imno, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("imno_jax.surrogate.STREAM_VALUES", 4 * U0[:4].size)
+    monkeypatch.setattr("imno_jax.prediction.BATCH_VALUES", U0[:4].size)
+    np.save(tmp_path / "in.npy", stored)
+    command = (
+        "predict",
+        ks_run,
+        "--input",
+        tmp_path / "in.npy",
+        "--steps",
+        10,
+        "--out",
+        tmp_path / out,
+    )
+    assert imno(*command)[0] == 0
+    assert distance(imno_jax.read(tmp_path / out), model.rollout(U0, 10)) < 1e-5
+    assert "exists" in imno(*command)[2]
+
+
+def test_eval_repeats_the_test_error_and_thins_other_data(ks_run, imno, tmp_path):
+    recorded = json.loads((ks_run / "metrics.json").read_text())["test"]["rel_l2"]
+    assert json.loads(imno("eval", ks_run, "--json")[1])["rel_l2"] == pytest.approx(
+        recorded, rel=1e-4
+    )
+
+    def evaluate(name, **settings):
+        return imno(
+            "eval",
+            ks_run,
+            "--json",
+            "--data",
+            imno_jax.generate("ks_4pi", tmp_path / name, samples=20, seed=1, **settings),
+        )
+
+    scores = json.loads(evaluate("half.h5", dt=0.5, frames=21)[1])
+    assert scores["steps"] == 10 and scores["rel_l2"] < 3 * recorded
+    assert "no multiple" in evaluate("odd.h5", dt=0.7, frames=3)[2]
+    assert "domain of size" in evaluate("long.h5", length=12.0, frames=3)[2]
+
+
+def test_compare_draws_runs(ks_run, imno, tmp_path):
+    assert imno("compare", ks_run, "--out", tmp_path / "a.png")[0] == 0
+    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_damaged_and_newer_models_are_refused(model, tmp_path, monkeypatch):
+    monkeypatch.setattr("imno_jax.surrogate.FORMAT_VERSION", 99)
+    model.save(tmp_path / "model.npz")
+    monkeypatch.undo()
+    with pytest.raises(InputError, match="newer"):
+        imno_jax.load(tmp_path)
+    (tmp_path / "model.npz").write_bytes((tmp_path / "model.npz").read_bytes()[:5000])
+    with pytest.raises(InputError, match="damaged"):
+        imno_jax.load(tmp_path)
+
+
+def test_a_model_of_format_1_gives_its_recorded_forecast():
+    stored = ROOT / "tests/stored"
+    expected = imno_jax.read(stored / "forecast-format1.h5")
+    assert (
+        distance(imno_jax.load(stored / "model-format1.npz").rollout(expected[:, 0], 3), expected)
+        < 1e-5
+    )
