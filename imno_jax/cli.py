@@ -31,6 +31,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt as stop:
         print(str(stop) or "Stopped.", file=sys.stderr)
         return 130
+    finally:
+        logger.handlers = []
     return 0
 
 
@@ -71,14 +73,14 @@ def _parser() -> argparse.ArgumentParser:
     data = command(_data, writes=True)
     data.add_argument("case")
     data.add_argument(
-        "--out", type=Path, help="the HDF5 file (default: where training looks for it)"
+        "--out", type=_path, help="the HDF5 file (default: where training looks for it)"
     )
     data.add_argument("--samples", type=int, help="the number of trajectories")
     data.add_argument("--seed", type=int)
 
     train = command(_train)
     train.add_argument("source", nargs="?", metavar="CASE_OR_FILE")
-    train.add_argument("--workdir", type=Path, help="the run's folder (default: runs/NAME)")
+    train.add_argument("--workdir", type=_path, help="the run's folder (default: runs/NAME)")
     train.add_argument("--model", help="default: imno_plus")
     train.add_argument("--config", metavar="FILE", help="an ml_collections config file")
 
@@ -91,7 +93,7 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument("run", metavar="DIR", help="a run's folder or a model file")
     predict.add_argument("--input", required=True, help="a file of states or trajectories")
     predict.add_argument("--steps", type=int, required=True)
-    predict.add_argument("--out", type=Path, required=True, help="an HDF5 or .npy file")
+    predict.add_argument("--out", type=_path, required=True, help="an HDF5 or .npy file")
     predict.add_argument(
         "--frame", type=int, default=0, help="the frame to start from; -1 is the last"
     )
@@ -99,8 +101,8 @@ def _parser() -> argparse.ArgumentParser:
     command(_inspect).add_argument("file")
 
     compare = command(_compare, writes=True)
-    compare.add_argument("runs", nargs="+", type=Path, metavar="DIR")
-    compare.add_argument("--out", type=Path, required=True, help="a .png, .pdf or .svg file")
+    compare.add_argument("runs", nargs="+", type=_path, metavar="DIR")
+    compare.add_argument("--out", type=_path, required=True, help="a .png, .pdf or .svg file")
 
     reproduce = command(_reproduce)
     reproduce.add_argument(
@@ -110,9 +112,13 @@ def _parser() -> argparse.ArgumentParser:
     reproduce.add_argument(
         "--budget", type=float, default=1.0, help="the share of the paper's updates"
     )
-    reproduce.add_argument("--workdir", type=Path, default=Path("runs/papers"))
+    reproduce.add_argument("--workdir", type=_path, default=Path("runs/papers"))
     reproduce.add_argument("--list", action="store_true", help="print the cells and stop")
     return parser
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser()  # shells leave the ~ in --out=~/file alone
 
 
 def _given(**options: Any) -> dict[str, Any]:
@@ -121,15 +127,18 @@ def _given(**options: Any) -> dict[str, Any]:
 
 def _data(options: argparse.Namespace, settings: dict[str, str]) -> None:
     """Generate a case's data set."""
-    from imno_jax.data.cases import get_case
-    from imno_jax.data.generation import ensure, generate, sized
+    from imno_jax.data.generation import generate
+    from imno_jax.data.reading import case_file
 
-    data = DataConfig().updated(settings | _given(samples=options.samples, seed=options.seed))
-    case = sized(get_case(options.case).configured(**data.physics), data.samples, data.frames)
+    settings |= _given(samples=options.samples, seed=options.seed)
+    data = DataConfig(options.case).updated(settings)
     if options.out is None:
-        print(ensure(case, data.seed, data.folder))
+        print(case_file(data))
     else:
-        print(generate(case, options.out, seed=data.seed, overwrite=options.overwrite))
+        size: dict[str, Any] = {"samples": data.samples, "frames": data.frames, "seed": data.seed}
+        print(
+            generate(data.source, options.out, overwrite=options.overwrite, **size, **data.physics)
+        )
 
 
 def _train(options: argparse.Namespace, settings: dict[str, str]) -> None:
@@ -211,13 +220,20 @@ def _reproduce(options: argparse.Namespace, settings: dict[str, str]) -> None:
     if options.list:
         print("\n".join(f"{cell.name:<56}{cell.published:>8}%" for cell in cells))
     else:
-        print("\n".join(reproduce(cells, options.seeds, options.budget, options.workdir, settings)))
+        for line in reproduce(cells, options.seeds, options.budget, options.workdir, settings):
+            print(line, flush=True)
 
 
 def _summary(label: str, scores: dict[str, Any]) -> str:
     from imno_jax.analysis.metrics import percent
 
-    return (
+    line = (
         f"{label}: {percent(scores['rel_l2'])} (relative L2 over {scores['steps']} steps, mean of "
         f"{scores['forecasts']:,} forecasts; persistence {percent(scores['persistence_rel_l2'])})"
     )
+    if scores.get("seen"):
+        line += (
+            f"\nThis is no test error: {scores['seen']:,} of these trajectories are in the model's "
+            "own data set, which had the same seed. Generate them with another --seed."
+        )
+    return line

@@ -7,14 +7,13 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from imno_jax.analysis.evaluation import check_same_domain
 from imno_jax.arrays import HostFrames, HostStates
 from imno_jax.checks import check_memory, check_steps
 from imno_jax.config import DataConfig
 from imno_jax.data.formats.pdebench import create_layout
-from imno_jax.data.reading import open_data
 from imno_jax.errors import InputError
 from imno_jax.files import atomic, check_writable
+from imno_jax.matching import open_for
 from imno_jax.spectral import Grid
 from imno_jax.surrogate import Surrogate
 
@@ -23,8 +22,7 @@ BATCH_VALUES = 2**16
 
 def initial_states(model: Surrogate, config: DataConfig, frame: int = 0) -> HostStates:
     """One frame of each trajectory in a file, or its states if it has no time axis."""
-    data = open_data(config, states_ndim=len(model.description.shape))
-    check_same_domain(model, data)
+    data = open_for(model, config, states=True)
     if not -data.frames <= frame < data.frames:
         raise InputError(f"There is no frame {frame}: {config.source} has {data.frames}.")
     check_memory(8 * data.count * data.frame_values, f"One frame of {config.source}")

@@ -63,7 +63,7 @@ def run(
         earlier = folder and folder.earlier(config)
         gather(True)  # every process has looked before the first one writes
         data = open_data(config.data, array)
-        fingerprint = data.fingerprint()
+        fingerprint = data.fingerprint
         if folder and earlier:
             if earlier["data"] != fingerprint:
                 raise InputError(
@@ -98,8 +98,9 @@ def run(
             return [_surrogate(problem, resolved, state, int(index)) for index in order]
 
         def save(state: State) -> None:
-            if folder and writes:
+            if folder:
                 checkpoints.save(folder.checkpoints, state)
+            if folder and writes:
                 if np.isfinite(state.progress.best_errors).any():
                     surrogates(state)[0].save(folder.model)
                 if config.train.tensorboard:
@@ -140,7 +141,7 @@ def _located(data: DataConfig) -> DataConfig:
     """Absolute paths, so that `imno eval` finds the data from any folder."""
     is_path = data.source and data.source not in CASES
     source = str(Path(data.source).expanduser().resolve()) if is_path else data.source
-    return replace(data, source=source, folder=str(Path(data.folder).resolve()))
+    return replace(data, source=source, folder=str(Path(data.folder).expanduser().resolve()))
 
 
 def _first_params(problem: Problem, config: Config, start: Surrogate | None) -> Any:

@@ -40,6 +40,8 @@ class Description:
         closed: Periodic axes that are stored with both end points.
         dt, lengths: The frame step and the size of the domain, where the data state them.
         standardised: Whether errors are taken in normalised units.
+        fingerprint: That of the training data.
+        drawn: For generated data, their case, seed and number of trajectories.
     """
 
     channels: tuple[str, ...]
@@ -49,6 +51,8 @@ class Description:
     dt: float | None = None
     lengths: tuple[float, ...] | None = None
     standardised: bool = False
+    fingerprint: str = field(default="", compare=False)
+    drawn: tuple[Any, ...] | None = field(default=None, compare=False)
 
     def to_network(self, u: States) -> States:
         for axis in self.closed:
@@ -134,7 +138,7 @@ class Surrogate:
             "description": asdict(self.description),
         }
         weights = flatten_dict(self.params, sep="/")
-        with atomic(Path(path)) as scratch, scratch.open("wb") as file:
+        with atomic(Path(path).expanduser()) as scratch, scratch.open("wb") as file:
             np.savez(file, header=json.dumps(header), **weights)
 
     def _check(self, u0: ArrayLike) -> States:
@@ -146,6 +150,14 @@ class Surrogate:
                 f"This model only runs on the grid that it was trained on, "
                 f"{describe_shape(description.shape)} points, not {describe_shape(shape)}."
             )
+        for axis in description.closed if shape != description.shape and not is_traced(u0) else ():
+            first, last = np.take(description.normalisation.apply(u0), [0, -1], 1 + axis).swapaxes(
+                0, 1 + axis
+            )
+            if np.abs(first - last).max() > 1e-3:
+                raise InputError(
+                    f"This model's states end on a copy of their first point along axis {axis}."
+                )
         seen = [
             (n - (a in description.closed)) * (1 + (a in domain.walled))
             for a, n in enumerate(shape)

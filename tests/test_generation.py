@@ -117,3 +117,12 @@ def test_gaussian_initial_states_have_the_papers_size(name, rms):
     states = np.stack([CASES[name].draw(rng) for _ in range(1000)])
     assert states.std() == pytest.approx(rms, rel=0.05)
     assert np.abs(states.reshape(1000, -1).mean(axis=1)).max() < 1e-12
+
+
+def test_a_case_is_neither_pooled_with_another_nor_thinned_unevenly(tmp_path):
+    path = generate("nonlocal_burgers", tmp_path / "a.h5", samples=2, frames=3)
+    with pytest.raises(imno_jax.InputError, match="even grid"):
+        imno_jax.read(path, space_stride=3)
+    generate("nonlocal_burgers_forced", tmp_path / "b.h5", samples=2, frames=3)
+    with pytest.raises(imno_jax.InputError, match="files differ"):
+        imno_jax.read(tmp_path)

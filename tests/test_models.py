@@ -286,3 +286,12 @@ def test_the_phase_keeps_its_digits_over_100000_steps():
         abs(np.angle(np.exp(1j * (float(end.phases[0, 0]) - 1e5 * float(np.float32(0.2345))))))
         < 2e-2
     )
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_every_model_traces_with_a_symbolic_batch(name):
+    """As `jax.export` needs. The grid is large enough for the FFT path."""
+    model = build(name, Domain((96, 48), 2, symmetric=(0,)))
+    u0 = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, 96, 48, 2"), np.float32)
+    out = jax.eval_shape(lambda p, u: rollout(model, p, u, 2).frames, shapes(model), u0)
+    assert out.shape == (u0.shape[0], 2, 96, 48, 2)

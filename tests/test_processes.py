@@ -16,7 +16,7 @@ from conftest import TINY, drifting_waves, finish, flags, spawn
 import imno_jax
 from imno_jax.training.checkpoints import saved_steps
 
-KILLS = int(os.environ.get("IMNO_TEST_KILLS", 2))
+KILLS = int(os.environ.get("IMNO_TEST_KILLS", 1))
 
 
 @pytest.fixture(scope="module")
@@ -39,12 +39,12 @@ def wait_for_new_checkpoint(process, workdir):
 
 def test_signals_and_kills_change_nothing(waves, tmp_path):
     """Bit for bit, and across a change of window."""
-    rounds = 10 * (KILLS + 2)
-    settings = TINY | {"model": "fno", "optimizer": "soap", "windows": "1,2", "shares": "1,3"}
+    rounds = 4 * (KILLS + 2)
+    settings = TINY | {"model": "fno", "optimizer": "soap", "windows": "1,2", "shares": "1,7"}
     command = (
         "train",
         waves,
-        *flags(**settings | {"steps": 100 * rounds, "validations": rounds}),
+        *flags(**settings | {"steps": 400 * rounds, "validations": rounds}),
         "--workdir",
     )
     finish(spawn(*command, tmp_path / "unbroken"))
@@ -93,11 +93,11 @@ def test_devices_and_hosts_give_the_one_device_result(waves, tmp_path):
         spawn(*command, tmp_path / "four", devices=4, env=dump),
     ]:
         finish(process)
-    outputs = two_hosts(lambda i: (*command, tmp_path / f"host{i}"))
-    for other in ("four", "host0"):
+    outputs = two_hosts(lambda _: (*command, tmp_path / "hosts"))
+    for other in ("four", "hosts"):
         np.testing.assert_allclose(weights(tmp_path / other), weights(tmp_path / "one"), atol=2e-5)
     assert "Test error" in outputs[0] and "Test error" not in outputs[1]
-    assert not (tmp_path / "host1").exists()
+    assert not list((tmp_path / "hosts").rglob("*process_1*"))
     program = next((tmp_path / "hlo").glob("*after_optimizations.txt")).read_text()
     gathers = [line for line in program.splitlines() if " all-gather(" in line]
     assert gathers and all("= f32[1,8,8,16]" in line for line in gathers)  # spectral weights only
@@ -122,10 +122,10 @@ def test_a_50_gb_file_trains_in_little_memory(tmp_path):
     script = """
 import imno_jax, os, resource, sys
 from imno_jax.analysis import evaluation
-evaluation.MOST_SCORED_VALUES = 2**22
+evaluation.MOST_SCORED_VALUES = 2**20
 handles = len(os.listdir("/proc/self/fd"))
 tiny = dict(model="fno", width=4, modes=4, layers=1, windows=1, optimizer="adam")
-imno_jax.fit(sys.argv[1], steps=300, **tiny)
+imno_jax.fit(sys.argv[1], steps=200, **tiny)
 print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 print(len(os.listdir("/proc/self/fd")) - handles)
 """

@@ -267,3 +267,18 @@ def test_a_newer_format_is_refused(tmp_path):
     )
     with pytest.raises(InputError, match="newer imno-jax"):
         read(path)
+
+
+def test_netcdf_dimensions_without_coordinates(tmp_path):
+    with h5py.File(
+        hdf5(tmp_path / "a.nc", u=LINE[0, ..., 0].T, x=np.zeros(15), time=np.zeros(7)), "r+"
+    ) as file:
+        for dimension, name in zip(file["u"].dims, ("x", "time"), strict=True):
+            file[name].make_scale("This is a netCDF dimension but not a netCDF variable.")
+            dimension.attach_scale(file[name])
+    np.testing.assert_array_equal(read(tmp_path / "a.nc"), LINE[:1])
+
+
+def test_a_field_may_be_shared_by_all_trajectories(tmp_path):
+    u = read(hdf5(tmp_path / "a.h5", u=LINE[..., 0], f=LINE[:1, ..., 0]), fields="u,f")
+    np.testing.assert_array_equal(u[2, ..., 1], LINE[0, ..., 0])

@@ -162,6 +162,9 @@ def test_eval_repeats_the_test_error_and_thins_other_data(ks_run, imno, tmp_path
 
     scores = json.loads(evaluate("half.h5", dt=0.5, frames=21)[1])
     assert scores["steps"] == 10 and scores["rel_l2"] < 3 * recorded
+    again = imno_jax.generate("ks_4pi", tmp_path / "again.h5", samples=20, frames=11)
+    assert "no test error: 20 of these" in imno("eval", ks_run, "--data", again)[1]
+    assert scores["seen"] == 0
     assert "no multiple" in evaluate("odd.h5", dt=0.7, frames=3)[2]
     assert "domain of size" in evaluate("long.h5", length=12.0, frames=3)[2]
 

@@ -238,3 +238,31 @@ def test_settings_read_the_same_from_text_and_from_python():
         == Config().updated(json.loads(json.dumps(config.to_dict())))
     )
     assert config != Config()
+
+
+def test_other_files_are_read_as_the_training_file_was(tmp_path, imno):
+    np.save(tmp_path / "u.npy", drifting_waves(frames=17)[..., 0].transpose(0, 2, 1))
+    model = imno_jax.fit(tmp_path / "u.npy", tmp_path / "run", axes="nxt", time_stride=2, **QUICK)
+    plainly = imno_jax.evaluate(model, drifting_waves(frames=17), time_stride=2)
+    assert imno_jax.evaluate(model, tmp_path / "u.npy") == plainly and plainly["steps"] == 8
+    imno(
+        "predict",
+        tmp_path / "run",
+        "--input",
+        tmp_path / "u.npy",
+        "--steps=1",
+        "--out",
+        tmp_path / "out.h5",
+    )
+    np.testing.assert_array_equal(imno_jax.read(tmp_path / "out.h5")[:, 0], WAVES[:, 0])
+
+
+def test_a_test_split_that_has_moved_is_not_scored(tmp_path):
+    np.save(tmp_path / "u.npy", WAVES)
+    model = imno_jax.fit(tmp_path / "u.npy", **QUICK)
+    assert imno_jax.evaluate(model, horizon=4)["forecasts"] == 4
+    with pytest.raises(InputError, match="moving the test split"):
+        imno_jax.evaluate(model, seed=1)
+    np.save(tmp_path / "u.npy", WAVES[::-1])
+    with pytest.raises(InputError, match="has changed since training"):
+        imno_jax.evaluate(model)

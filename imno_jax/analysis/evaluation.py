@@ -1,6 +1,6 @@
 """Scoring a trained model on trajectories."""
 
-import math
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,11 +10,13 @@ import numpy as np
 from imno_jax.analysis import metrics
 from imno_jax.arrays import HostFrames, HostStates
 from imno_jax.config import Config, DataConfig
+from imno_jax.data.cases import CASES
 from imno_jax.data.reading import open_data
 from imno_jax.data.splits import Split, Windows, batches, scoring_horizon, split, spread
 from imno_jax.data.trajectories import Trajectories
 from imno_jax.devices import map_batch
 from imno_jax.errors import InputError
+from imno_jax.matching import open_for, thinned
 from imno_jax.surrogate import Surrogate
 
 MOST_SCORED_VALUES = 2**28
@@ -77,70 +79,46 @@ def score(model: Surrogate, data: Trajectories, windows: Windows, steps: int) ->
     }
 
 
-def score_all(model: Surrogate, data: Trajectories, horizon: int | None = None) -> dict[str, Any]:
-    """Score every trajectory of data that the model was not trained on."""
-    data = matched(model, data)
-    if data.frames < 2:
-        raise InputError(f"{data.parts[0].name} has a single frame, so there is nothing to score.")
-    steps = scoring_horizon(data, horizon)
-    return score(model, data, Split(np.arange(data.count), range(data.frames)).tile(steps), steps)
-
-
-def matched(model: Surrogate, data: Trajectories) -> Trajectories:
-    """Thin data to the model's frame step and, where it divides theirs, to its grid."""
-    own, name = model.description, data.parts[0].name
-    check_same_domain(model, data)
-    ratio = own.dt / data.dt if own.dt and data.dt else 1
-    if round(ratio) < 1 or not math.isclose(ratio, round(ratio), rel_tol=1e-3):
-        raise InputError(
-            f"The model steps by {own.dt:g}, which is no multiple of {name}'s {data.dt:g}."
-        )
-    cells = zip(data.without_last(own.closed).shape, own.shape, strict=True)
-    factors = [n / (m - (axis in own.closed)) for axis, (n, m) in enumerate(cells)]
-    strides = tuple(
-        int(f) if f.is_integer() and not model.network.domain.walled else 1 for f in factors
-    )
-    return data.strided(round(ratio), strides)
-
-
-def check_same_domain(model: Surrogate, data: Trajectories) -> None:
-    own, name = model.description, data.parts[0].name
-    if (len(data.shape), len(data.channels)) != (len(own.shape), len(own.channels)):
-        raise InputError(
-            f"The model takes {len(own.shape)}D fields with {len(own.channels)} channel(s), "
-            f"but {name} has {len(data.shape)}D fields with {len(data.channels)}."
-        )
-    if data.channels != own.channels and sorted(data.channels) == sorted(own.channels):
-        raise InputError(
-            f"{name} orders its channels otherwise. Set data.fields to {','.join(own.channels)}."
-        )
-    if own.lengths and data.spacing:
-        lengths = np.multiply(data.spacing, data.without_last(own.closed).shape)
-        slack = 1 / min(*data.shape, *own.shape) if model.network.domain.walled else 1e-3
-        if not np.allclose(lengths, own.lengths, rtol=slack):
-            raise InputError(
-                f"The model knows a domain of size {' x '.join(f'{x:g}' for x in own.lengths)}, "
-                f"but {name} has {' x '.join(f'{x:g}' for x in lengths)}."
-            )
-
-
 def evaluate(model: Surrogate, data: Any = None, **settings: Any) -> dict[str, Any]:
     """Score a model on its own test split, or on all of `data`: an array, a path or a case name.
 
     Data at a finer step or on a finer grid are thinned to the model's. Keywords are data settings.
     """
     if data is None:
-        own = Config().updated(model.config).data.updated(settings)
-        if not own.source:
-            raise InputError("This model was trained on an array, so name the data to score it on.")
-        trajectories = open_data(own)
-        splits = split(trajectories, own.seed, own.horizon)
-        return score(
-            model,
-            trajectories,
-            scored_windows(trajectories, splits.test, splits.horizon),
-            splits.horizon,
-        )
+        return _score_test_split(model, settings)
     named = isinstance(data, str | Path)
-    given = DataConfig(str(data) if named else "").updated(settings)
-    return score_all(model, open_data(given, None if named else data), given.horizon)
+    config = DataConfig(str(data) if named else "").updated(settings)
+    given = thinned(model, open_for(model, config, None if named else data), config)
+    if given.frames < 2:
+        raise InputError(f"{given.parts[0].name} has a single frame, so there is nothing to score.")
+    steps = scoring_horizon(given, config.horizon)
+    windows = Split(np.arange(given.count), range(given.frames)).tile(steps)
+    return score(model, given, windows, steps) | {"seen": _seen(model, given)}
+
+
+def _seen(model: Surrogate, data: Trajectories) -> int:
+    """How many trajectories are known to start as ones of the model's own data set did."""
+    own = model.description
+    if own.drawn and own.drawn[:2] == (data.case, data.seed):
+        return min(data.count, own.drawn[2])
+    return 0
+
+
+def _score_test_split(model: Surrogate, settings: dict[str, Any]) -> dict[str, Any]:
+    own = Config().updated(model.config).data
+    asked = own.updated(settings)
+    if replace(asked, horizon=own.horizon, folder=own.folder) != own:
+        raise InputError(
+            "Only data.horizon and data.folder can change without moving the test split."
+        )
+    if not own.source:
+        raise InputError("This model was trained on an array, so name the data to score it on.")
+    data = open_data(asked)
+    # A case made again elsewhere differs in its rounding, but splits the same way.
+    if own.source not in CASES and data.fingerprint != model.description.fingerprint:
+        raise InputError(f"{own.source} has changed since training, so its test split is unknown.")
+    splits = split(data, own.seed, own.horizon)
+    steps = asked.horizon or splits.horizon
+    if steps >= len(splits.test.frames):
+        raise InputError(f"The test split has {len(splits.test.frames) - 1} steps, not {steps}.")
+    return score(model, data, scored_windows(data, splits.test, steps), steps)

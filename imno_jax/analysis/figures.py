@@ -1,7 +1,7 @@
 """Curves: errors, spectra, training, long-run statistics and latent paths.
 
 Functions return Matplotlib figures and leave pyplot alone. Where they take a mapping, each entry
-is drawn under its name, and the entry called "truth" in black.
+is drawn under its name, and the entry called "truth" as a broad grey line.
 """
 
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ from imno_jax.arrays import HostFrames
 
 Lengths = tuple[float, ...] | None
 _REFERENCE_STYLES: dict[str, dict[str, Any]] = {
-    "truth": {"color": "black", "linewidth": 2.2},
+    "truth": {"color": "silver", "linewidth": 4},
     "persistence": {"color": "grey", "linestyle": ":"},
 }
 

@@ -22,17 +22,17 @@ def _colours(name: str, fields: Fields, frame: Any = ...) -> dict[str, Any]:
     values = (fields[name] if name == "error" else next(iter(fields.values())))[frame]
     values = values[np.isfinite(values)]
     low, high = np.quantile(values, [0.001, 0.999]) if values.size else (0, 1)
-    if name == "error":
+    if name == "error" or low < 0 < high:  # white is zero
         size = max(-low, high, 1e-30)
-        return {"cmap": "PuOr_r", "norm": Normalize(-size, size)}
-    return {"cmap": "RdBu_r" if low < 0 < high else "viridis", "norm": Normalize(low, high)}
+        return {"cmap": "PuOr_r" if name == "error" else "RdBu_r", "norm": Normalize(-size, size)}
+    return {"cmap": "viridis", "norm": Normalize(low, high)}
 
 
 def space_time(
     fields: Fields, label: str = "u", dt: float | None = None, lengths: Lengths = None
 ) -> Figure:
     """1D trajectories side by side, with time upwards (IMNO paper, figures 3, 4, 6 and 8)."""
-    figure, (row,) = panels(1, len(fields), (2.9, 3.1), sharey=True)
+    figure, (row,) = panels(1, len(fields), (2.9, 3.3), sharey=True)
     images = {}
     for axes, (name, u) in zip(row, fields.items(), strict=True):
         times = np.array([0.5, len(u) + 0.5]) * (dt or 1)
@@ -48,7 +48,8 @@ def space_time(
         axes.set(title=plain(name), xlabel="x" if lengths else "point")
     row[0].set_ylabel("time" if dt else "step")
     shared = [axes for axes, name in zip(row, fields, strict=True) if name != "error"]
-    figure.colorbar(next(iter(images.values())), ax=shared, label=plain(label), pad=0.015)
+    figure.colorbar(next(iter(images.values())), ax=shared, pad=0.015)
+    figure.suptitle(plain(label), x=0, ha="left", weight="bold")
     if "error" in images:
         figure.colorbar(images["error"], ax=images["error"].axes)
     return figure
@@ -71,8 +72,9 @@ def snapshots(
             )
             axes.set(xticks=[], yticks=[], title=plain(name) if step == steps[0] else "")
             if name == "error" or index == len(fields) - 1 - ("error" in fields):
-                figure.colorbar(image, ax=axes, label=None if name == "error" else plain(label))
+                figure.colorbar(image, ax=axes)
         row[0].set_ylabel(f"step {step}")
+    figure.suptitle(plain(label), x=0, ha="left", weight="bold")
     return figure
 
 

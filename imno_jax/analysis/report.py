@@ -106,7 +106,7 @@ def _forecasts(
     fields = {name: u[typical, ..., 0] for name, u in shown.items() if name != "error"}
     if len(data.shape) == 1:
         yield _figure(pictures.profiles(fields, moments, channels[0], description.lengths))
-    yield _image(pictures.animation(fields), "gif", f"{channels[0]} over time.")
+    yield _image(pictures.animation(fields), "gif", f"An animation of {channels[0]}.")
 
     yield "<h2>Errors and training</h2>"
     by_step = {"forecast": test["error_by_step"], "persistence": test["persistence_by_step"]}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from imno_jax.arrays import HostFrames, Shape
-from imno_jax.data.splits import Split
+from imno_jax.data.splits import Split, batches
 from imno_jax.data.trajectories import Trajectories
 from imno_jax.spectral.resampling import Values, resample
 
@@ -37,9 +37,16 @@ def sample_windows(
     return data.read(split.draw(0, 0, count, steps, first_frame=first_frame), steps + 1)
 
 
-def fit_normalisation(frames: HostFrames) -> Normalisation:
-    values = frames.reshape(-1, frames.shape[-1])
-    offset, scale = values.mean(axis=0, dtype=float), values.std(axis=0, dtype=float)
+def fit_normalisation(data: Trajectories, split: Split) -> Normalisation:
+    """Zero mean and unit variance, over up to 4,096 frames drawn at random."""
+    available = len(split.trajectories) * len(split.frames)
+    count = min(4096, available, max(4, 8 * SAMPLE_VALUES // data.frame_values))
+    moments = [
+        (frames.mean(_space(frames), dtype=float), frames.var(_space(frames), dtype=float))
+        for frames in batches(data, split.draw(0, 0, count, steps=0), 1)
+    ]
+    means, variances = (np.concatenate(each)[:, 0] for each in zip(*moments, strict=True))
+    offset, scale = means.mean(axis=0), np.sqrt(means.var(axis=0) + variances.mean(axis=0))
     constant = scale <= 1e-7 * np.abs(offset)
     scale = np.where(constant, np.where(offset == 0, 1, np.abs(offset)), scale)
     return Normalisation(tuple(offset.tolist()), tuple(scale.tolist()))

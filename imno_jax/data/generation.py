@@ -46,7 +46,10 @@ def generate(
 
     The file appears only when it is complete and finite. `settings` are those of `simulate`.
     """
-    case, path = sized(get_case(case).configured(**settings), samples, frames), Path(path)
+    case, path = (
+        sized(get_case(case).configured(**settings), samples, frames),
+        Path(path).expanduser(),
+    )
     check_writable(path, 4 * case.samples * _values_per_trajectory(case), overwrite)
     with ExitStack() as stack:
         if is_writer():
@@ -69,7 +72,7 @@ def generate(
 def ensure(case: Case, seed: int, folder: str | Path) -> Path:
     """The case's data set in `folder`, made now unless one with the very same settings is there."""
     digest = hashlib.sha256(_settings(case, seed).encode()).hexdigest()[:12]
-    path = Path(folder) / f"{case.name}-{digest}.h5"
+    path = Path(folder).expanduser() / f"{case.name}-{digest}.h5"
     return path if gather(path.exists())[0] else generate(case, path, seed=seed)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from imno_jax.arrays import HostFrames
 from imno_jax.checks import check_memory
 from imno_jax.config import DataConfig
-from imno_jax.data.cases import CASES
+from imno_jax.data.cases import CASES, get_case
 from imno_jax.data.formats import pdebench, plain, well
 from imno_jax.data.formats.common import Source
 from imno_jax.data.generation import ensure, sized
@@ -36,10 +36,7 @@ def open_data(
     """The array if there is one, or else `config.source`. A case's data are made when missing."""
     options = Source("The array", nullcontext, config.fields, config.axes, states_ndim)
     if array is None and config.source in CASES:
-        case = CASES[config.source].configured(**config.physics)
-        # Fewer frames are cut from the full set, so that all horizons share one file.
-        case = sized(case, config.samples, max(case.frames, config.frames or 0))
-        data = _read_file(ensure(case, config.seed, config.folder), options)
+        data = _read_file(case_file(config), options)
     elif config.physics:
         raise InputError("data.physics changes a case's solver; a file or an array has none.")
     elif array is not None:
@@ -47,6 +44,14 @@ def open_data(
     else:
         data = _read_path(config.source, options)
     return _select(data, config)
+
+
+def case_file(config: DataConfig) -> Path:
+    """Where training finds the data of the case `config.source`, made now if need be."""
+    case = get_case(config.source).configured(**config.physics)
+    # Fewer frames are cut from the full set, so that all horizons share one file.
+    case = sized(case, config.samples, max(case.frames, config.frames or 0))
+    return ensure(case, config.seed, config.folder)
 
 
 def _read_array(array: Any, options: Source) -> Trajectories:
@@ -71,7 +76,7 @@ def _read_path(name: str, options: Source) -> Trajectories:
         file
         for file in sorted(path.rglob("*"))
         if file.suffix.lower() in SUFFIXES
-        and file.name != "model.npz"  # a run may live beside its data
+        and not (file.suffix == ".npz" and file.with_name("run.json").exists())  # a run's models
         and not any(part.startswith(".") for part in file.relative_to(path).parts)
     ]
     if not files:
@@ -146,8 +151,12 @@ def _load_matlab(path: Path) -> dict[str, np.ndarray]:
 def _datasets(file: h5py.File) -> dict[str, h5py.Dataset]:
     keys: list[str] = []
     file.visit(keys.append)
+    datasets = {key: file[key] for key in keys if isinstance(file[key], h5py.Dataset)}
+    # NetCDF stores a dimension without coordinates as a dataset of zeros.
     return {
-        key: file[key] for key in keys if isinstance(file[key], h5py.Dataset) and file[key].shape
+        key: dataset
+        for key, dataset in datasets.items()
+        if dataset.shape and "not a netCDF variable" not in str(dataset.attrs.get("NAME"))
     }
 
 
@@ -156,7 +165,10 @@ def _check_alike(first: Trajectories, other: Trajectories) -> None:
         step = f", time step {data.dt:.4g}" if data.dt else ""
         spacing = f", spacing {', '.join(f'{d:.4g}' for d in data.spacing)}" if data.spacing else ""
         grid = describe_shape(data.shape)
-        return f"{data.frames} frames of {', '.join(data.channels)} on {grid} points{step}{spacing}"
+        origin = f", case {data.case} with {dict(data.physics)}" if data.case else ""
+        origin += "" if data.periodic is None else f", periodic axes {data.periodic}"
+        frames = f"{data.frames} frames of {', '.join(data.channels)}"
+        return f"{frames} on {grid} points{step}{spacing}{origin}"
 
     if summary(first) != summary(other):
         raise InputError(
@@ -174,7 +186,8 @@ def _select(data: Trajectories, config: DataConfig) -> Trajectories:
             declared: dict[str, Any] = {name: tuple(sorted(set(axes)))}
             data = replace(data, **declared)
     stride = config.space_stride
-    if any(n % stride > 1 or n < 4 * stride for n in data.shape):
+    spare = 0 if data.case else 1  # a file may store both end points
+    if any(n % stride > spare or n < 4 * stride for n in data.shape):
         grid = describe_shape(data.shape)
         raise InputError(
             f"data.space_stride {stride} does not give an even grid from {grid} points."

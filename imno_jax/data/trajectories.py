@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -40,7 +41,7 @@ class Variable:
     def read(self, array: Any, trajectory: int, cuts: Mapping[str, slice]) -> np.ndarray:
         """One trajectory as (time, *space, channels), with length one along the axes it lacks."""
         sizes = self.sizes("n")
-        position = iter(np.unravel_index(trajectory, sizes) if sizes else ())
+        position = iter(np.unravel_index(trajectory % self.size("n"), sizes) if sizes else ())
         index = tuple(
             next(position) if axis == "n" else cuts[axis] if axis != "c" and n > 1 else slice(None)
             for axis, n in zip(self.axes, self.shape, strict=True)
@@ -92,6 +93,7 @@ class Trajectories:
     horizon: int | None = None
     standardised: bool = False
     case: str | None = None
+    seed: int | None = None
     physics: Mapping[str, Any] = field(default_factory=dict)
     limit: int | None = None
 
@@ -151,6 +153,7 @@ class Trajectories:
         """Everything, as (trajectory, time, *space, channels)."""
         return self.read(np.outer(np.arange(self.count), [1, 0]), self.frames)
 
+    @cached_property
     def fingerprint(self) -> str:
         """Identifies the contents wherever they are stored. Above 1 GB it reads a sample only."""
         digest = hashlib.sha256(repr((self.count, self.frames, self.shape)).encode())

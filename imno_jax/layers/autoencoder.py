@@ -23,7 +23,7 @@ class Encoder(nn.Module):
         if self.width is not None:  # a pointwise lift commutes with the transform
             channels = c.shape[-1]
             parts = pointwise(parts, self.param("lift", uniform(channels), (channels, self.width)))
-        features = parts.reshape(len(parts), -1)
+        features = parts.reshape(parts.shape[0], -1)
         size = features.shape[-1]
         h = matmul(features, self.param("kernel", uniform(size, 3.0), (size, self.latent)))
         return h if self.width is None else nn.LayerNorm(1e-5, use_fast_variance=False)(h)
@@ -42,5 +42,5 @@ class Decoder(nn.Module):
         networks = self.channels if self.per_channel else 1
         size = 2 * math.prod(self.modes.counts) * self.channels // networks
         outputs = jnp.concatenate([MLP((self.hidden, size), 0.1)(h) for _ in range(networks)], -1)
-        parts = outputs.reshape(len(h), self.channels, *self.modes.counts, 2)
+        parts = outputs.reshape(h.shape[0], self.channels, *self.modes.counts, 2)
         return jnp.moveaxis(jax.lax.complex(*jnp.unstack(parts, axis=-1)), (0, 1), (-2, -1))

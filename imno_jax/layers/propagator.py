@@ -53,14 +53,14 @@ class Propagator(nn.Module):
     def drift(self, means: Means) -> Phases:
         """How far the means carry the whole field in one step, as a mean velocity does."""
         if not self.domain.symmetric:
-            return jnp.zeros((len(means), self.domain.ndim))
+            return jnp.zeros((means.shape[0], self.domain.ndim))
         symmetric = np.isin(self.domain.space, self.domain.symmetric)
         return matmul(means, self.velocity) * VELOCITY_UNIT * symmetric
 
     def _correction(self, means: Means) -> Matrices:
         k = 4 * self.low.indices[..., None, :] / self.low.counts[0]
         waves = np.concatenate([k, np.linalg.norm(k, axis=-1, keepdims=True)], axis=-1)
-        lead, channels = (*self.low.counts, len(means)), self.domain.channels
+        lead, channels = (*self.low.counts, means.shape[0]), self.domain.channels
         inputs = [jnp.broadcast_to(x, (*lead, x.shape[-1])) for x in (waves, means)]
         parts = self.correction(jnp.concatenate(inputs, axis=-1))
         return jax.lax.complex(*jnp.split(parts, 2, axis=-1)).reshape(*lead, channels, channels)

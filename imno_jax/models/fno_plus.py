@@ -60,7 +60,8 @@ class FNOPlus(Model):
         inputs = with_channels(fields, np.sin(angles), np.cos(angles), resample(features, fine, 0))
         condition = summary if h is None else jnp.concatenate([summary, h], axis=-1)
         change = jnp.exp(self.log_gain) * self.head(self.stack(inputs, condition))
-        change = resample(resample(change, trained, first_axis=0), fine, first_axis=0)
+        if fine != trained:
+            change = modes.inverse(modes.forward(change), fine)
         fluctuation = fields[..., domain.channels : 2 * domain.channels] + change
         conserved = np.isin(range(domain.channels), domain.conserved)
         fluctuation -= conserved * fluctuation.mean(domain.space)

@@ -70,7 +70,7 @@ def proceed(model: Model, params: PyTree, carry: PyTree, steps: int) -> tuple[Py
     if model.block:
         carry, outputs = _repeat(block, carry, -(-steps // model.block))
         outputs = jax.tree.map(
-            lambda x: x.reshape(len(x) * x.shape[1], *x.shape[2:])[:steps], outputs
+            lambda x: x.reshape(x.shape[0] * x.shape[1], *x.shape[2:])[:steps], outputs
         )
     else:
         carry, outputs = _repeat(advance, carry, steps)

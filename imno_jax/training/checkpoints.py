@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from imno_jax.arrays import PyTree
+from imno_jax.devices import gather, is_writer
 from imno_jax.errors import InputError
 from imno_jax.training.updates import Weights
 
@@ -51,26 +52,23 @@ def saved_steps(folder: Path) -> list[int]:
 
 
 def save(folder: Path, state: State) -> None:
-    """Write a checkpoint, and only then drop the older ones."""
+    """Write a checkpoint, and only then drop the older ones. All processes call this together."""
     step = state.progress.step
-    if step in saved_steps(folder):
-        return
     leaves = jax.tree.leaves((state.weights, state.best))
     # Two long arrays are written ten times faster than a thousand short ones.
     tree = {
         "numbers": np.concatenate([np.asarray(x).ravel().view(np.uint8) for x in leaves]),
         "progress": np.frombuffer(json.dumps(asdict(state.progress)).encode(), np.uint8),
     }
-    for path in folder.glob("*"):
-        if not path.name.isdigit():  # left by a kill
+    if is_writer():
+        for path in [*folder.glob("*orbax*tmp*"), *folder.glob("old")]:  # left by a kill
             shutil.rmtree(path)
-    orbax = _orbax()
+    gather(True)
     try:
-        with _single_process(orbax):
-            orbax.save(folder.resolve() / str(step), tree)
+        _orbax().save(folder.resolve() / str(step), tree)
     except ValueError as error:  # how TensorStore reports a full disk
         raise OSError(f"Cannot write a checkpoint in {folder}: {error}") from error
-    for older in saved_steps(folder)[:-1]:
+    for older in saved_steps(folder)[:-1] if is_writer() else []:
         shutil.rmtree((folder / str(older)).rename(folder / "old"))
 
 
@@ -78,10 +76,8 @@ def restore(folder: Path, like: State) -> State:
     """The newest checkpoint, or `like` itself if there is none."""
     if not (steps := saved_steps(folder)):
         return like
-    orbax = _orbax()
     try:
-        with _single_process(orbax):
-            tree = orbax.load(folder.resolve() / str(steps[-1]))
+        tree = _orbax().load(folder.resolve() / str(steps[-1]))
     except Exception as error:
         raise InputError(f"The checkpoint in {folder} is damaged: {error}") from error
     templates, structure = jax.tree.flatten((like.weights, like.best))
@@ -100,10 +96,3 @@ def _orbax() -> Any:
 
     logging.getLogger("absl").setLevel(logging.CRITICAL)
     return v1
-
-
-def _single_process(orbax: Any) -> Any:
-    """Every process holds the whole state, so none needs to wait for another."""
-    index = jax.process_index()
-    options = orbax.options.MultiprocessingOptions(primary_host=index, active_processes={index})
-    return orbax.Context(multiprocessing_options=options)

@@ -59,14 +59,22 @@ def pose(data: Trajectories, config: Config, start: Surrogate | None = None) -> 
         raise InputError("data.symmetric names an axis that is not periodic.")
     inner = data.without_last(closed)
     pairs = pairs[(slice(None), slice(None), *map(slice, inner.shape))]
-    scaling = examination.fit_normalisation(pairs)
+    scaling = examination.fit_normalisation(inner, splits.train)
     if config.data.scale is not None:
         scaling = Normalisation(
             (0.0,) * len(data.channels), (config.data.scale,) * len(data.channels)
         )
     lengths = data.spacing and tuple(d * n for d, n in zip(data.spacing, inner.shape, strict=True))
     description = Description(
-        data.channels, data.shape, scaling, closed, data.dt, lengths, data.standardised
+        data.channels,
+        data.shape,
+        scaling,
+        closed,
+        data.dt,
+        lengths,
+        data.standardised,
+        data.fingerprint,
+        drawn=(data.case, data.seed, data.count) if data.case else None,
     )
 
     runs = sample_windows(inner, splits.train, min(len(splits.train.frames) - 1, 200), most=64)

@@ -48,7 +48,7 @@ def read_root_arrays(source: Source, file: h5py.File) -> Trajectories:
     stored = [key for key in (*metadata.get("channels", ()), *CHANNELS) if key in file]
     keys = source.choose(list(file), list(dict.fromkeys(stored)))
     # There may be no sample axis, or a device axis before it.
-    axes = source.axes or "n" * (file[keys[0]].ndim - len(space) - 1) + "t" + space
+    axes = "n" * (file[keys[0]].ndim - len(space) - 1) + "t" + space
     variables = [variable(source, key, file[key], axes) for key in keys]
     if source.fields:
         metadata.pop("channels", None)
@@ -67,6 +67,7 @@ def _own_metadata(source: Source, file: h5py.File, ndim: int) -> dict[str, Any]:
     if "case" in attributes:
         metadata.update(
             case=text(attributes["case"]),
+            seed=int(attributes["seed"]),
             physics=json.loads(attributes["settings"])["physics"],
             periodic=tuple(range(ndim)),
             symmetric=tuple(attributes["symmetric"].tolist()),
@@ -85,7 +86,7 @@ def read_sample_groups(source: Source, file: h5py.File) -> Trajectories:
     """A group per sample, each with (time, *space, channel) data and its grid."""
     names = sorted((name for name in file if name.isdigit()), key=int)
     first = file[names[0]]
-    axes = source.axes or "t" + "xyz"[: first["data"].ndim - 2] + "c"
+    axes = "t" + "xyz"[: first["data"].ndim - 2] + "c"
     variables = [variable(source, f"{name}/data", file[name]["data"], axes) for name in names]
     if len({v.shape for v in variables}) > 1:
         raise InputError(f"{source.name}: its samples differ in shape.")
