@@ -45,6 +45,8 @@ def resolution(
     )
     speed = np.abs(velocity).sum(axis=1).max() + abs(forcing) * dt
     highest = 2 * math.pi * points / 3 / min(grid.lengths)
+    if viscosity * highest < speed / 4:  # nothing damps an instability, and the flow may speed up
+        speed *= 1.15
     return Resolution((points, points), max(4, math.ceil(dt * speed * highest / 2.8)))
 
 
