@@ -14,8 +14,8 @@ from imno_jax.models.rollout import initialise, rollout
 from imno_jax.training.problem import Problem
 
 WORK = {1: 3.0e13, 2: 1.5e14}
-"""Floating-point operations in a default run, by dimension: what two cores do in about five and
-twenty-five minutes. Time itself is never the limit, so a run gives the same result everywhere."""
+"""Floating-point operations in a default run, by dimension: in 1D, what two cores do in about six
+minutes. Time itself is never the limit, so a run gives the same result everywhere."""
 WORK_PER_CALL = 1e11
 WORK_PER_WEIGHT = 1000
 WORK_PER_FRAME = 3e7
