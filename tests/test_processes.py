@@ -39,12 +39,12 @@ def wait_for_new_checkpoint(process, workdir):
 
 def test_signals_and_kills_change_nothing(waves, tmp_path):
     """Bit for bit, and across a change of window."""
-    rounds = 4 * (KILLS + 2)
-    settings = TINY | {"model": "fno", "optimizer": "soap", "windows": "1,2", "shares": "1,7"}
+    rounds = 5 * (KILLS + 2) + 15
+    settings = TINY | {"model": "fno", "optimizer": "soap", "windows": "1,2", "shares": "1,4"}
     command = (
         "train",
         waves,
-        *flags(**settings | {"steps": 400 * rounds, "validations": rounds}),
+        *flags(**settings | {"steps": 60 * rounds, "validations": rounds}),
         "--workdir",
     )
     finish(spawn(*command, tmp_path / "unbroken"))
@@ -52,7 +52,10 @@ def test_signals_and_kills_change_nothing(waves, tmp_path):
     for sent in [signal.SIGINT, signal.SIGTERM] + [signal.SIGKILL] * KILLS:
         process = spawn(*command, workdir)
         wait_for_new_checkpoint(process, workdir)
-        time.sleep(rng.uniform(0, 0.3))
+        started = time.monotonic()
+        wait_for_new_checkpoint(process, workdir)
+        round_seconds = min(time.monotonic() - started, 0.5)  # longer ones include compiling
+        time.sleep(rng.uniform(0, round_seconds))  # saving is part of a round
         process.send_signal(sent)
         err = process.communicate(timeout=100)[1]
         if sent != signal.SIGKILL:
