@@ -63,7 +63,9 @@ def save(folder: Path, state: State) -> None:
     if is_writer():
         for path in [*folder.glob("*orbax*tmp*"), *folder.glob("old")]:  # left by a kill
             shutil.rmtree(path)
-    gather(True)
+    # Orbax fails noisily on a full disk. The room asked for also covers the model file.
+    if gather(shutil.disk_usage(folder.parent).free < 2 * tree["numbers"].size + 2**16).any():
+        raise OSError(f"The disk of {folder} is too full for a checkpoint. Make room, then resume.")
     try:
         _orbax().save(folder.resolve() / str(step), tree)
     except ValueError as error:  # how TensorStore reports a full disk
