@@ -37,10 +37,12 @@ def check_states(u: ArrayLike, ndim: int, channels: int) -> States:
     return u
 
 
-def check_steps(steps: int, bytes_per_frame: int = 0) -> None:
+def check_steps(steps: int, bytes_per_frame: int = 0, every: int = 1) -> None:
     if not isinstance(steps, Integral) or steps < 0:
         raise InputError(f"steps must be a whole number, zero or more, not {steps!r}.")
-    check_memory(2 * (steps + 1) * bytes_per_frame, f"A trajectory of {steps:,} steps")
+    if not isinstance(every, Integral) or every < 1:
+        raise InputError(f"every must be a whole number, one or more, not {every!r}.")
+    check_memory(2 * (steps // every + 1) * bytes_per_frame, f"A trajectory of {steps:,} steps")
 
 
 def check_memory(size: float, what: str) -> None:

@@ -4,12 +4,15 @@ import argparse
 import logging
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from imno_jax.config import Config, DataConfig, load_config_file
 from imno_jax.errors import DivergenceError, InputError
+
+MODEL_HELP = "a run's folder, a model file, or the name of a case for its shipped model"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -18,6 +21,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     logger = logging.getLogger("imno_jax")
     logger.setLevel(logging.INFO)
     logger.handlers, logger.propagate = [logging.StreamHandler()], False
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that scratch files are removed
     try:
         settings = parse_settings(rest)
@@ -85,12 +89,12 @@ def _parser() -> argparse.ArgumentParser:
     train.add_argument("--config", metavar="FILE", help="an ml_collections config file")
 
     evaluate = command(_eval)
-    evaluate.add_argument("run", metavar="DIR", help="a run's folder or a model file")
+    evaluate.add_argument("run", metavar="MODEL", help=MODEL_HELP)
     evaluate.add_argument("--data", help="score all of this file (default: the run's test split)")
     evaluate.add_argument("--json", action="store_true", help="print every metric as JSON")
 
     predict = command(_predict, writes=True)
-    predict.add_argument("run", metavar="DIR", help="a run's folder or a model file")
+    predict.add_argument("run", metavar="MODEL", help=MODEL_HELP)
     predict.add_argument("--input", required=True, help="a file of states or trajectories")
     predict.add_argument("--steps", type=int, required=True)
     predict.add_argument("--out", type=_path, required=True, help="an HDF5 or .npy file")
@@ -98,6 +102,12 @@ def _parser() -> argparse.ArgumentParser:
         "--frame", type=int, default=0, help="the frame to start from; -1 is the last"
     )
 
+    predict.add_argument("--every", type=int, default=1, help="keep only every k-th frame")
+    predict.add_argument(
+        "--fast-forward", action="store_true", help="let the manifold carry on settled trajectories"
+    )
+
+    command(_card).add_argument("run", metavar="MODEL", help=MODEL_HELP)
     command(_inspect).add_argument("file")
 
     compare = command(_compare, writes=True)
@@ -182,8 +192,23 @@ def _predict(options: argparse.Namespace, settings: dict[str, str]) -> None:
 
     model = load(options.run)
     u0 = initial_states(model, DataConfig(options.input).updated(settings), options.frame)
-    predict(model, u0, options.steps, options.out, options.overwrite)
+    predict(
+        model,
+        u0,
+        options.steps,
+        options.out,
+        options.overwrite,
+        options.fast_forward,
+        options.every,
+    )
     print(options.out)
+
+
+def _card(options: argparse.Namespace, settings: dict[str, str]) -> None:
+    """Show how a model was made, how good it is, and what it is valid for."""
+    from imno_jax.surrogate import load
+
+    print(load(options.run).card)
 
 
 def _inspect(options: argparse.Namespace, settings: dict[str, str]) -> None:

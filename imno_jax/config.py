@@ -51,10 +51,13 @@ class ModelConfig:
     width: int | None = _setting(least=1)
     modes: int | None = _setting(least=1)
     layers: int | None = _setting(least=1)
+    radius: int | None = _setting(least=0)
+    without: tuple[str, ...] | None = None
     block: int | None = _setting(least=0)
     latent: int | None = _setting(least=1)
     encoder_modes: int | None = _setting(least=2)
     decoder_modes: int | None = _setting(least=2)
+    dynamics: str | None = _setting(choices=("ode", "koopman"))
     integrator: str | None = _setting(choices=("euler", "rk4"))
     substeps: int | None = _setting(least=1)
     skip: bool | None = None
@@ -73,6 +76,7 @@ class TrainConfig:
     windows: tuple[int, ...] | None = _setting(least=0)
     shares: tuple[float, ...] | None = _setting(above=0)
     first_frame: float | None = _setting(least=0, most=1)
+    early: float | None = _setting(least=0, most=1)
     stride: int = _setting(1, least=1)
     coarsen: bool | None = None
     optimizer: str = _setting("soap", choices=("soap", "muon", "adam"))
@@ -85,11 +89,23 @@ class TrainConfig:
     alpha: float = _setting(0.1, least=0)
     gamma: float = _setting(1.1, least=1)
     w_max: float = _setting(10.0, least=1)
-    validations: int = _setting(10, least=1)
+    validations: int = _setting(5, least=1)
+    long_run: int | None = _setting(least=0)
     seed: int = _setting(0, least=0)
     seeds: int = _setting(1, least=1)
     start_from: str | None = None
     tensorboard: bool = False
+
+
+@dataclass(frozen=True)
+class ManifoldConfig:
+    steps: int | None = _setting(least=0)
+    window: int = _setting(20, least=1)
+    rate: float = _setting(3e-3, above=0)
+    source: str | None = None
+    frames: int | None = _setting(least=2)
+    runs: int = _setting(500, least=1)
+    tolerance: float = _setting(0.005, above=0)
 
 
 @dataclass(frozen=True)
@@ -99,6 +115,7 @@ class Config:
     data: DataConfig = field(default_factory=DataConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
     train: TrainConfig = field(default_factory=TrainConfig)
+    manifold: ManifoldConfig = field(default_factory=ManifoldConfig)
 
     def updated(self, settings: Mapping[str, Any]) -> Self:
         """Apply settings, nested or with dotted keys. A unique last part is enough: "steps"."""

@@ -79,15 +79,19 @@ def to_host(tree: PyTree) -> PyTree:
 
 
 def map_batch(
-    function: Callable[[PyTree, np.ndarray], PyTree], shared: PyTree, batch: np.ndarray
+    function: Callable[[PyTree, np.ndarray], PyTree],
+    shared: PyTree,
+    batch: np.ndarray,
+    out_of: int = 0,
 ) -> PyTree:
     """`function(shared, piece)` for pieces of a batch, on all local devices, joined on the host.
 
-    On a CPU the pieces are small enough to stay in its cache.
+    On a CPU the pieces are small enough to stay in its cache. A batch that is part of `out_of`
+    states is cut as they would be, which saves compiling the function again.
     """
     devices = jax.local_devices()
     most = max(1, (2**12 if jax.default_backend() == "cpu" else 2**20) // batch[0, ..., 0].size)
-    size = min(most, -(-len(batch) // len(devices)))
+    size = min(most, -(-max(len(batch), out_of) // len(devices)))
     pieces = np.resize(batch, (-(-len(batch) // size), size, *batch.shape[1:]))
     shares = [share for share in np.array_split(pieces, len(devices)) if len(share)]
 

@@ -48,6 +48,8 @@ def _imno_protocol(cell: Cell) -> dict[str, Any]:
             "weight_decay": 1e-4,
             "epsilon": 1e-8,
             "clip": 0.0,
+            "early": 0.0,
+            "long_run": 0,
             "validations": 500,
         },
     }
@@ -78,6 +80,8 @@ def _flame_protocol(cell: Cell) -> dict[str, Any]:
             "weight_decay": 1e-4 / batch,
             "epsilon": 1e-8 / batch,
             "clip": 30 / batch,
+            "early": 0.0,
+            "long_run": 0,
             "validations": 100,
         },
     }

@@ -30,19 +30,25 @@ def initial_states(model: Surrogate, config: DataConfig, frame: int = 0) -> Host
 
 
 def predict(
-    model: Surrogate, u0: HostStates, steps: int, path: Path, overwrite: bool = False
+    model: Surrogate,
+    u0: HostStates,
+    steps: int,
+    path: Path,
+    overwrite: bool = False,
+    fast_forward: bool = False,
+    every: int = 1,
 ) -> None:
     """Write rollouts, with u0 as frame 0, as a NumPy array or in PDEBench's layout."""
-    check_steps(steps)
-    check_writable(path, (steps + 1) * u0.nbytes, overwrite)
-    description, shape = model.description, (len(u0), steps + 1, *u0.shape[1:])
+    check_steps(steps, every=every)
+    description, shape = model.description, (len(u0), steps // every + 1, *u0.shape[1:])
+    check_writable(path, shape[1] * u0.nbytes, overwrite)
     size = max(1, BATCH_VALUES // u0[0].size)
 
     def pieces() -> Iterator[tuple[int, int, HostFrames]]:
         for first in range(0, len(u0), size):
             states, time = u0[first : first + size], 1
             yield first, 0, states[:, None]
-            for frames in model.stream(states, steps):
+            for frames in model.stream(states, steps, fast_forward, every):
                 yield first, time, frames
                 time += frames.shape[1]
 
@@ -56,8 +62,8 @@ def predict(
                         array.write(trajectory.astype(np.float32).tobytes())
             return
         with h5py.File(scratch, "w") as file:
-            grid = _grid(model, u0.shape[1:-1])
-            datasets = create_layout(file, shape, description.channels, grid, description.dt)
+            grid, dt = _grid(model, u0.shape[1:-1]), description.dt and every * description.dt
+            datasets = create_layout(file, shape, description.channels, grid, dt)
             for first, time, frames in pieces():
                 rows, times = slice(first, first + len(frames)), slice(time, time + frames.shape[1])
                 for channel, dataset in enumerate(datasets):

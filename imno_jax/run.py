@@ -1,11 +1,11 @@
 """The main job, end to end: read or make data, train, score and report."""
 
-import json
 import logging
 import platform
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,10 @@ import jax
 import numpy as np
 
 from imno_jax.analysis.evaluation import score, scored_windows
+from imno_jax.card import Card, source_commit
 from imno_jax.config import Config, DataConfig, ModelConfig
 from imno_jax.data.cases import CASES
+from imno_jax.data.examination import ranges
 from imno_jax.data.reading import open_data
 from imno_jax.data.splits import batches
 from imno_jax.devices import gather, is_writer
@@ -22,10 +24,11 @@ from imno_jax.errors import DivergenceError, InputError, describe_shape
 from imno_jax.files import read_json, write_json
 from imno_jax.models import model_class
 from imno_jax.surrogate import Surrogate, load
-from imno_jax.training import checkpoints, curves, loop
+from imno_jax.training import checkpoints, curves, loop, reduction
 from imno_jax.training.checkpoints import State
 from imno_jax.training.plan import make_plan
 from imno_jax.training.problem import Problem, pose
+from imno_jax.training.waves import fit_waves
 from imno_jax.training.workdir import Workdir
 
 log = logging.getLogger("imno_jax")
@@ -77,6 +80,7 @@ def run(
         problem = pose(data, settled, start)
         plan = make_plan(problem, settled.train)
         resolved = replace(settled, data=_located(config.data), train=plan.config)
+        resolved = replace(resolved, manifold=reduction.settled(resolved))
         horizon = problem.splits.horizon
         for held_out in (
             problem.splits.validation,
@@ -84,18 +88,24 @@ def run(
         ):  # fail now, not at the end
             for _ in batches(data, scored_windows(data, held_out, horizon), horizon + 1):
                 pass
-        state = loop.initial_state(_first_params(problem, resolved, start), plan.config)
+        params = problem.enclose(_first_params(problem, resolved, start))
+        state = loop.initial_state(problem.network, params, plan.config)
+        valid = ranges(problem.survey(), data.channels)
+        card = Card({}, version("imno-jax"), source_commit(), hardware(), valid=valid)
         if folder:
             state = checkpoints.restore(folder.checkpoints, state)
             gather(True)
+        long_runs = reduction.long_runs(
+            problem, resolved, _surrogate(problem, resolved, card, state, 0)
+        )
         if folder and writes:
             folder.write_record(replace(config, data=resolved.data), resolved, fingerprint)
         _announce(problem, resolved, state)
 
         def surrogates(state: State) -> list[Surrogate]:
             """One for each seed, the best on validation first."""
-            order = np.argsort(state.progress.best_errors, kind="stable")
-            return [_surrogate(problem, resolved, state, int(index)) for index in order]
+            order = np.argsort(state.progress.best_scores, kind="stable")
+            return [_surrogate(problem, resolved, card, state, int(index)) for index in order]
 
         def save(state: State) -> None:
             if folder:
@@ -111,8 +121,8 @@ def run(
             raise DivergenceError(
                 "Every validation forecast diverged. Train longer, or on longer windows."
             )
-        models = surrogates(state)
-        results = _results(problem, models, state)
+        models = [reduction.with_manifold(model, long_runs) for model in surrogates(state)]
+        models, results = _results(problem, models, state)
         if folder and writes:
             from imno_jax.analysis.report import write_report  # Matplotlib is slow to import
 
@@ -147,14 +157,16 @@ def _located(data: DataConfig) -> DataConfig:
 def _first_params(problem: Problem, config: Config, start: Surrogate | None) -> Any:
     first, count = config.train.seed, config.train.seeds
     if start is None:
-        return problem.fresh_params(range(first, first + count))
+        params = problem.fresh_params(range(first, first + count))
+        return fit_waves(problem, params, config.train.steps or 0)
     return jax.tree.map(lambda x: np.stack([x] * count), start.params)
 
 
-def _surrogate(problem: Problem, config: Config, state: State, index: int) -> Surrogate:
-    card = config.updated({"train.seed": config.train.seed + index, "train.seeds": 1})
+def _surrogate(problem: Problem, config: Config, card: Card, state: State, index: int) -> Surrogate:
+    own = config.updated({"train.seed": config.train.seed + index, "train.seeds": 1})
+    card = replace(card, config=own.to_dict(), train_seconds=state.progress.seconds)
     params = jax.device_put(jax.tree.map(lambda x: x[index], state.best))
-    return Surrogate(params, problem.network, problem.description, json.dumps(card.to_dict()))
+    return Surrogate(params, problem.network, problem.description, card)
 
 
 def _announce(problem: Problem, config: Config, state: State) -> None:
@@ -177,27 +189,35 @@ def hardware() -> str:
     return f"{jax.device_count()} {kind} device{'s' * (jax.device_count() > 1)}"
 
 
-def _results(problem: Problem, models: list[Surrogate], state: State) -> dict[str, Any]:
+def _with_errors(model: Surrogate, test: dict[str, Any]) -> Surrogate:
+    horizons = sorted({-(-test["steps"] // share) for share in (4, 2, 1)})
+    errors = {str(steps): test["rel_l2_up_to_step"][steps - 1] for steps in horizons}
+    return replace(model, card=replace(model.card, errors=errors))
+
+
+def _results(
+    problem: Problem, models: list[Surrogate], state: State
+) -> tuple[list[Surrogate], dict[str, Any]]:
     """The test split is scored here, once, after all choices have been made."""
     data, splits, done, best = problem.data, problem.splits, state.progress, models[0]
     windows = scored_windows(data, splits.test, splits.horizon)
     tests = [score(model, data, windows, splits.horizon) for model in models]
-    config = best.config
-    return {
+    config, chosen = best.config, int(np.argmin(done.best_scores))
+    return list(map(_with_errors, models, tests)), {
         "format": 1,
         "model": config["model"]["name"],
         "data": data.case or Path(config["data"]["source"]).name or "an array",
         "test": tests[0],
-        "validation": {"rel_l2": min(done.best_errors)},
+        "validation": {"rel_l2": done.best_errors[chosen]},
         "seeds": {
             str(model.config["train"]["seed"]): test["rel_l2"]
             for model, test in zip(models, tests, strict=True)
         },
         "parameters": best.parameter_count,
         "updates": done.step,
-        "best_update": done.best_steps[int(np.argmin(done.best_errors))],
+        "best_update": done.best_steps[chosen],
         "recoveries": done.recoveries,
-        "train_seconds": done.seconds,
+        "train_seconds": best.card.train_seconds,
         "hardware": hardware(),
         "jax": jax.__version__,
         "history": done.history,

@@ -1,6 +1,7 @@
 """A trained model as users hold it, and the file that it is saved in."""
 
 import json
+import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
@@ -15,53 +16,26 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jax.typing import ArrayLike
 
 from imno_jax.arrays import Frames, HostFrames, PyTree, Shape, States
+from imno_jax.card import Card
 from imno_jax.checks import check_states, check_steps, is_traced
 from imno_jax.data.examination import Normalisation
+from imno_jax.description import Description
 from imno_jax.devices import map_batch
-from imno_jax.errors import DivergenceError, InputError, describe_shape
+from imno_jax.errors import DivergenceError, InputError, check_name, describe_shape
+from imno_jax.fast_forward import settle_and_coast
 from imno_jax.files import atomic
 from imno_jax.layers.domain import Domain
 from imno_jax.models import build
 from imno_jax.models.base import Model
+from imno_jax.models.reduced import ReducedModel
 from imno_jax.models.rollout import Forecast, begin, proceed, rollout
+from imno_jax.reduction import Reduction
 from imno_jax.spectral import Modes
 
 FORMAT_VERSION = 1
 MODEL_FILE = "model.npz"
 STREAM_VALUES = 2**20
-
-
-@dataclass(frozen=True)
-class Description:
-    """What ties a network to the physical data.
-
-    Attributes:
-        shape: The grid of the data, as stored.
-        closed: Periodic axes that are stored with both end points.
-        dt, lengths: The frame step and the size of the domain, where the data state them.
-        standardised: Whether errors are taken in normalised units.
-        fingerprint: That of the training data.
-        drawn: For generated data, their case, seed and number of trajectories.
-    """
-
-    channels: tuple[str, ...]
-    shape: Shape
-    normalisation: Normalisation
-    closed: tuple[int, ...] = ()
-    dt: float | None = None
-    lengths: tuple[float, ...] | None = None
-    standardised: bool = False
-    fingerprint: str = field(default="", compare=False)
-    drawn: tuple[Any, ...] | None = field(default=None, compare=False)
-
-    def to_network(self, u: States) -> States:
-        for axis in self.closed:
-            u = jax.lax.slice_in_dim(u, 0, u.shape[1 + axis] - 1, axis=1 + axis)
-        return self.normalisation.apply(u)
-
-    def from_network(self, frames: Frames) -> Frames:
-        widths = [(0, int(axis - 2 in self.closed)) for axis in range(frames.ndim)]
-        return jnp.pad(self.normalisation.undo(frames), widths, mode="wrap")
+ZOO = Path(__file__).parent / "zoo"
 
 
 @jax.tree_util.register_dataclass
@@ -69,17 +43,25 @@ class Description:
 class Surrogate:
     """A trained model. Its methods are pure functions that `jit`, `vmap` and `grad` accept.
 
-    It is a pytree whose leaves are the weights. `card` holds the run's config, as JSON.
+    It is a pytree whose leaves are the weights.
     """
 
     params: PyTree = field(repr=False)
     network: Model = field(metadata={"static": True})
     description: Description = field(metadata={"static": True})
-    card: str = field(repr=False, metadata={"static": True})
+    card: Card = field(repr=False, metadata={"static": True})
 
     @property
-    def config(self) -> dict[str, Any]:
-        return json.loads(self.card)
+    def config(self) -> Mapping[str, Any]:
+        return self.card.config
+
+    @property
+    def manifold(self) -> Reduction:
+        """The reduced model inside an `imno_plus`."""
+        network = self.network.reduced()
+        if not isinstance(network, ReducedModel):
+            raise InputError("Only imno_plus has a manifold that stands alone.")
+        return Reduction(self.params["manifold"], network, self.description)
 
     @property
     def parameter_count(self) -> int:
@@ -90,16 +72,24 @@ class Surrogate:
         """One step."""
         return self.rollout(u, 1)[:, 1]
 
-    def rollout(self, u0: ArrayLike, steps: int) -> Frames:
+    def rollout(
+        self, u0: ArrayLike, steps: int, fast_forward: bool = False, every: int = 1
+    ) -> Frames:
         """Forecast from states of shape (batch, *space, channels), in physical units.
 
-        Returns (batch, steps + 1, *space, channels), frame 0 being `u0`. Outside `jit`, `vmap` and
-        `grad`, a forecast that stops being finite raises `DivergenceError`.
+        Returns (batch, steps // every + 1, *space, channels), frame 0 being `u0`. With
+        `fast_forward`, the manifold carries on each trajectory that has settled onto it. Outside
+        `jit`, `vmap` and `grad`, a forecast that stops being finite raises `DivergenceError`.
         """
         u0 = self._check(u0)
-        check_steps(steps, u0.nbytes)
+        check_steps(steps, u0.nbytes, every)
         if is_traced(u0, self):
-            return _with_start(self, u0, steps)
+            if fast_forward:
+                raise InputError("A fast-forward decides as it goes, so it cannot be transformed.")
+            return _with_start(self, u0, steps)[:, ::every]
+        if fast_forward or every > 1:
+            return _collect(u0, steps // every, self.stream(u0, steps, fast_forward, every))
+        self._warn_if_unfamiliar(u0)
         frames = map_batch(partial(_with_start, steps=steps), self, np.asarray(u0))
         return jnp.asarray(_check_finite(frames, first_step=0))
 
@@ -109,16 +99,21 @@ class Surrogate:
         check_steps(steps, u0.nbytes)
         return _forecast(self, u0, steps, extras)
 
-    def stream(self, u0: ArrayLike, steps: int) -> Iterator[HostFrames]:
-        """Yield the frames after `u0` a few at a time, in constant memory."""
+    def stream(
+        self, u0: ArrayLike, steps: int, fast_forward: bool = False, every: int = 1
+    ) -> Iterator[HostFrames]:
+        """Yield the frames of `rollout` after `u0`, a few at a time, in constant memory."""
         u0 = self._check(u0)
-        check_steps(steps)
-        block = max(self.network.block, 1)
-        size = block * -(-max(1, min(steps, 256, STREAM_VALUES // u0.size)) // block)
-        carry = _begin(self, u0)
-        for done in range(0, steps, size):
-            carry, frames = _proceed(self, carry, size)
-            yield _check_finite(np.asarray(frames)[:, : steps - done], first_step=done + 1)
+        check_steps(steps, every=every)
+        self._warn_if_unfamiliar(u0)
+        if fast_forward and self.card.switch is None:
+            warnings.warn(f"This model never fast-forwards. {self.card.manifold}", stacklevel=2)
+        switches = fast_forward and self.card.switch is not None
+        step = every
+        for frames in (settle_and_coast if switches else _stream)(self, u0, steps, every):
+            if frames.shape[1]:
+                yield _check_finite(frames, step, every)
+            step += every * frames.shape[1]
 
     def export(self, steps: int, shape: Shape | None = None) -> "jax.export.Exported":
         """The rollout as a `jax.export` program for one grid and any batch size."""
@@ -132,7 +127,7 @@ class Surrogate:
         domain = self.network.domain
         header = {
             "format": FORMAT_VERSION,
-            "config": self.config,
+            "card": asdict(self.card),
             "settings": {key: getattr(self.network, key) for key in self.network.defaults(domain)},
             "domain": asdict(domain),
             "description": asdict(self.description),
@@ -158,19 +153,33 @@ class Surrogate:
                 raise InputError(
                     f"This model's states end on a copy of their first point along axis {axis}."
                 )
-        seen = [
-            (n - (a in description.closed)) * (1 + (a in domain.walled))
-            for a, n in enumerate(shape)
-        ]
+        seen = description.periodic_shape(shape, domain.walled)
         for name in ("modes", "encoder_modes", "decoder_modes"):
-            Modes.lowest(getattr(self.network, name, 0), tuple(seen))
+            Modes.lowest(getattr(self.network, name, 0), seen)
         return u0
+
+    def _warn_if_unfamiliar(self, u0: States) -> None:
+        """A bounded model would otherwise give a calm, wrong answer."""
+        for values, (name, ranges) in zip(
+            np.asarray(u0).T, (self.card.valid or {}).items(), strict=False
+        ):
+            low, high = ranges["values"]
+            slack = (high - low) / 4 + 1e-6 * abs(high)
+            if values.min() < low - slack or values.max() > high + slack:
+                warnings.warn(
+                    f"The model was trained on {name} from {low:.3g} to {high:.3g}. Its forecasts "
+                    "of states far outside that range are not to be trusted.",
+                    stacklevel=3,
+                )
 
 
 def load(path: str | Path) -> Surrogate:
-    """Load a run folder's best model, or a file written by `Surrogate.save`."""
+    """Load a run folder's best model, a file written by `Surrogate.save`, or a case's own model."""
     path = Path(path).expanduser()
     file = path / MODEL_FILE if path.is_dir() else path
+    if not file.is_file() and len(path.parts) == 1 and not path.suffix:
+        check_name(path.name, sorted(x.stem for x in ZOO.glob("*.npz")), "run or shipped model")
+        file = ZOO / f"{path.name}.npz"
     if not file.is_file():
         raise InputError(f"There is no trained model at {path}. `imno train` makes one.")
     try:
@@ -184,9 +193,10 @@ def load(path: str | Path) -> Surrogate:
     description = _frozen(header["description"])
     description["normalisation"] = Normalisation(**description["normalisation"])
     domain = Domain(**_frozen(header["domain"]))
-    network = build(header["config"]["model"]["name"], domain, header["settings"])
+    card = Card(**header["card"])
+    network = build(card.config["model"]["name"], domain, _frozen(header["settings"]))
     params = jax.device_put(unflatten_dict(weights, sep="/"))
-    return Surrogate(params, network, Description(**description), json.dumps(header["config"]))
+    return Surrogate(params, network, Description(**description), card)
 
 
 def _frozen(value: Any) -> Any:
@@ -196,12 +206,35 @@ def _frozen(value: Any) -> Any:
     return tuple(map(_frozen, value)) if isinstance(value, list) else value
 
 
-def _check_finite(frames: HostFrames, first_step: int) -> HostFrames:
+def _stream(model: Surrogate, u0: States, steps: int, every: int) -> Iterator[HostFrames]:
+    block = max(model.network.block, 1)
+    size = block * -(-max(1, min(steps, 256, STREAM_VALUES // u0.size)) // block)
+    carry = _begin(model, u0)
+    for done in range(0, steps - steps % every, size):
+        carry, frames = _proceed(model, carry, size)
+        yield np.asarray(frames)[:, (-done - 1) % every : steps - done : every]
+
+
+def _collect(u0: States, count: int, pieces: Iterator[HostFrames]) -> Frames:
+    """u0 and `count` frames in one array, aligned so that JAX can adopt it without a copy."""
+    size = (count + 1) * u0.nbytes
+    memory = np.empty(size + 64, np.uint8)
+    frames = memory[-memory.ctypes.data % 64 :][:size].view(u0.dtype)
+    frames = frames.reshape(len(u0), count + 1, *u0.shape[1:])
+    frames[:, 0], filled = u0, 1
+    for piece in pieces:
+        frames[:, filled : filled + piece.shape[1]] = piece
+        filled += piece.shape[1]
+    return jax.device_put(frames, may_alias=True)
+
+
+def _check_finite(frames: HostFrames, first_step: int, every: int = 1) -> HostFrames:
     broken = ~np.isfinite(frames).all(axis=tuple(range(2, frames.ndim)))
     if broken.any():
         step, trajectory = np.argwhere(broken.T)[0]
         raise DivergenceError(
-            f"The forecast of trajectory {trajectory} diverged at step {first_step + step}. "
+            f"The forecast of trajectory {trajectory} diverged at step "
+            f"{first_step + every * step}. "
             "Its state may be unlike those that the model was trained on."
         )
     return frames

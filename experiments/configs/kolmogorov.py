@@ -2,4 +2,13 @@ from imno_jax import config_dict
 
 
 def get_config():
-    return config_dict("kolmogorov")
+    return config_dict(
+        "kolmogorov",
+        steps=7_000,
+        rate=5e-3,
+        radius=1,
+        modes=6,
+        layers=3,
+        batch=2,
+        manifold={"frames": 100, "runs": 200},
+    )

@@ -2,4 +2,14 @@ from imno_jax import config_dict
 
 
 def get_config():
-    return config_dict("nonlocal_burgers_forced")
+    return config_dict(
+        "nonlocal_burgers_forced",
+        steps=12_000,
+        rate=5e-3,
+        radius=2,
+        modes=12,
+        width=24,
+        windows=(1, 12),
+        shares=(9, 1),
+        manifold={"frames": 600},
+    )

@@ -81,10 +81,12 @@ def correlation_time(
     return np.cumprod(correlation(forecast, truth) >= threshold, axis=1).sum(axis=1)
 
 
-def diverged(forecast: ArrayLike, largest: float) -> Bool[np.ndarray, " batch"]:
+def diverged(
+    forecast: ArrayLike, largest: float, factor: float = DIVERGED_ABOVE
+) -> Bool[np.ndarray, " batch"]:
     """Whether a rollout ends non-finite, or above five times the largest value in the data."""
     last = np.abs(np.asarray(forecast)[:, -1])
-    return ~(last.reshape(len(last), -1).max(axis=1) <= DIVERGED_ABOVE * largest)
+    return ~(last.reshape(len(last), -1).max(axis=1) <= factor * largest)
 
 
 def mean_drift(frames: ArrayLike, u0: ArrayLike) -> Float[np.ndarray, "batch time channels"]:

@@ -1,5 +1,6 @@
 """What the training data reveal about themselves: scales, boundaries, smoothness, conservation."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -110,6 +111,22 @@ def positive_floors(frames: HostFrames, scaling: Normalisation) -> tuple[tuple[f
     return tuple(
         (f, z) if p else () for f, z, p in zip(floor.tolist(), zero.tolist(), positive, strict=True)
     )
+
+
+def ranges(
+    parts: Iterable[HostFrames], channels: tuple[str, ...]
+) -> dict[str, dict[str, list[float]]]:
+    """For each channel, the least and the greatest of its values and of its spatial means."""
+
+    def ends(u: np.ndarray) -> np.ndarray:
+        u = u.reshape(-1, len(channels))
+        return np.array([(x.min(), x.max()) for x in u.T]).T
+
+    found = np.array([(ends(u), ends(u.mean(axis=_space(u)))) for u in parts])
+    values, means = (ends(found[:, kind]).T.tolist() for kind in (0, 1))
+    return {
+        name: {"values": v, "means": m} for name, v, m in zip(channels, values, means, strict=True)
+    }
 
 
 def coarsest_shape(

@@ -33,12 +33,19 @@ class Split:
         return np.stack(np.meshgrid(self.trajectories, starts, indexing="ij"), -1).reshape(-1, 2)
 
     def draw(
-        self, seed: int, first: int, count: int, steps: int, stride: int = 1, first_frame: float = 0
+        self,
+        seed: int,
+        first: int,
+        count: int,
+        steps: int,
+        stride: int = 1,
+        first_frame: float = 0,
+        early: float = 0,
     ) -> Windows:
         """Items `first` to `first + count` of an endless shuffle of the windows, epoch by epoch.
 
         A share `first_frame` is moved to the start of its trajectory, where transients are rare
-        and hard. An item depends on its number alone, so a resumed run draws the same ones.
+        and hard, and a share `early` to a time that is uniform on a logarithmic scale. An item depends on its number alone, so a resumed run draws the same ones.
         """
         starts = self.frames[: len(self.frames) - steps : stride]
         total = len(self.trajectories) * len(starts)
@@ -50,6 +57,8 @@ class Split:
                 x[places[here]] for x in _shuffle(seed, int(epoch), total)
             )
         rows, columns = np.divmod(chosen, len(starts))
+        early_columns = ((len(starts) + 1) ** (columns / len(starts))).astype(int) - 1
+        columns = np.where(chance >= 1 - early, early_columns, columns)
         offsets = np.where(chance < first_frame, 0, columns * stride)
         return np.stack([self.trajectories[rows], self.frames.start + offsets], axis=-1)
 

@@ -12,21 +12,20 @@ from imno_jax.spectral import Modes
 
 
 class Encoder(nn.Module):
-    """A linear map of the low modes. With a `width`, the paper's: a lift first, LayerNorm last."""
+    """A lift to `width` channels, a linear map of their low modes, and a LayerNorm."""
 
     latent: int
-    width: int | None
+    width: int
 
     @nn.compact
     def __call__(self, c: Coefficients) -> Latent:
         parts = jnp.moveaxis(jnp.stack([c.real, c.imag]), -2, 0)
-        if self.width is not None:  # a pointwise lift commutes with the transform
-            channels = c.shape[-1]
-            parts = pointwise(parts, self.param("lift", uniform(channels), (channels, self.width)))
+        channels = c.shape[-1]  # a pointwise lift commutes with the transform
+        parts = pointwise(parts, self.param("lift", uniform(channels), (channels, self.width)))
         features = parts.reshape(parts.shape[0], -1)
         size = features.shape[-1]
         h = matmul(features, self.param("kernel", uniform(size, 3.0), (size, self.latent)))
-        return h if self.width is None else nn.LayerNorm(1e-5, use_fast_variance=False)(h)
+        return nn.LayerNorm(1e-5, use_fast_variance=False)(h)
 
 
 class Decoder(nn.Module):

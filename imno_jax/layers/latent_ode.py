@@ -1,5 +1,7 @@
 """The Neural ODE on the manifold."""
 
+from collections.abc import Callable
+
 import flax.linen as nn
 
 from imno_jax.arrays import Latent
@@ -8,8 +10,23 @@ from imno_jax.layers.pointwise import MLP
 INTEGRATORS = ("euler", "rk4")
 
 
+def integrate(
+    field: Callable[[Latent], Latent], h: Latent, integrator: str, substeps: int
+) -> Latent:
+    """Advance ḣ = field(h) by one frame, which is the unit of latent time."""
+    dt = 1 / substeps
+    for _ in range(substeps):
+        slope = field(h)
+        if integrator == "rk4":
+            second = field(h + dt / 2 * slope)
+            third = field(h + dt / 2 * second)
+            slope = (slope + 2 * second + 2 * third + field(h + dt * third)) / 6
+        h += dt * slope
+    return h
+
+
 class LatentODE(nn.Module):
-    """Advances ḣ = f(h) by one frame, which is the unit of latent time."""
+    """One frame of ḣ = f(h), with the paper's f."""
 
     latent: int
     hidden: int
@@ -20,12 +37,4 @@ class LatentODE(nn.Module):
         self.field = MLP((self.hidden, self.hidden, self.latent), gain=0.1)
 
     def __call__(self, h: Latent) -> Latent:
-        dt = 1 / self.substeps
-        for _ in range(self.substeps):
-            slope = self.field(h)
-            if self.integrator == "rk4":
-                second = self.field(h + dt / 2 * slope)
-                third = self.field(h + dt / 2 * second)
-                slope = (slope + 2 * second + 2 * third + self.field(h + dt * third)) / 6
-            h += dt * slope
-        return h
+        return integrate(self.field, h, self.integrator, self.substeps)

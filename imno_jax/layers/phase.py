@@ -35,3 +35,8 @@ def gauge(c: Coefficients, symmetric: tuple[int, ...]) -> Coefficients:
 def phase_angles(u: Field, phases: Phases, axes: tuple[int, ...]) -> Field:
     """φ + 2πx/L for each of `axes`: a coordinate that moves with the field (equation 22)."""
     return (phases + 2 * np.pi * positions(u))[..., np.array(axes, int)]
+
+
+def wrapped(phases: Phases) -> Phases:
+    """Back within ±π. Left to grow, a float32 phase would lose its digits over a long rollout."""
+    return phases - 2 * np.pi * jnp.round(phases / (2 * np.pi))

@@ -71,3 +71,23 @@ class MLP(nn.Module):
         for size in self.sizes[:-1]:
             x = gelu(Affine(size)(x))
         return Affine(self.sizes[-1], self.gain)(x)
+
+
+class GatedMLP(nn.Module):
+    """Layers v ↦ v + σ(A v) ⊙ (1 + B v), between two affine maps. `gain` is the last map's.
+
+    The gate forms products of features, which the nonlinear terms of most equations are.
+    """
+
+    width: int
+    features: int
+    depth: int
+    gain: float = 1.0
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        v = Affine(self.width)(x)
+        for _ in range(self.depth):
+            z, gate = jnp.split(Affine(2 * self.width)(v), 2, axis=-1)
+            v += gelu(z) * (1 + gate)
+        return Affine(self.features, self.gain)(v)

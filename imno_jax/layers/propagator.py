@@ -45,10 +45,18 @@ class Propagator(nn.Module):
         result = _apply(jax.lax.complex(*self.linear), c)
         if self.domain.channels > 1:
             low = np.ix_(*self.low.axes)
-            result = result.at[low].add(_apply(self._correction(means), c[low]))
-        if self.domain.asymmetric:
-            result += jax.lax.complex(*self.forcing) * _forceable(self.domain)
+            result = result.at[low].add(self.waves(c[low], means))
         return result
+
+    def waves(self, low: Coefficients, means: Means) -> Coefficients:
+        """B(m) û, on the low modes."""
+        return _apply(self._correction(means), low)
+
+    def force(self) -> Coefficients | float:
+        """b, which a call leaves out."""
+        if not self.domain.asymmetric:
+            return 0.0
+        return jax.lax.complex(*self.forcing) * _forceable(self.domain)
 
     def drift(self, means: Means) -> Phases:
         """How far the means carry the whole field in one step, as a mean velocity does."""
@@ -105,7 +113,10 @@ def least_squares(
 
 
 def _fit_velocity(domain: Domain, x: np.ndarray, y: np.ndarray, means: np.ndarray) -> np.ndarray:
-    """Regress on the means how far the longest waves turn, weighting each by its energy."""
+    """Regress on the means how far the longest waves turn, weighting each by its energy.
+
+    A slope within five standard errors of zero is noise, as where waves run both ways.
+    """
     velocity = np.zeros((domain.channels, domain.ndim))
     centred = means - means.mean(axis=0)
     for axis in domain.symmetric:
@@ -113,5 +124,8 @@ def _fit_velocity(domain: Domain, x: np.ndarray, y: np.ndarray, means: np.ndarra
         turn = np.sum(x[first].conj() * y[first], axis=-1)
         weighted = centred.T * np.abs(turn) / (np.abs(turn).sum() + 1e-30)
         ridge = 1e-3 * np.eye(domain.channels)  # means that hardly vary explain nothing
-        velocity[:, axis] = np.linalg.solve(weighted @ centred + ridge, weighted @ np.angle(turn))
+        estimator = np.linalg.solve(weighted @ centred + ridge, weighted)
+        slopes = estimator @ np.angle(turn)
+        errors = np.linalg.norm(estimator * (np.angle(turn) - centred @ slopes), axis=1)
+        velocity[:, axis] = slopes * (np.abs(slopes) > 5 * errors)
     return velocity

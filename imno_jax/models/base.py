@@ -23,6 +23,7 @@ class Model(nn.Module):
         decodes_blocks: Whether `decode` takes all the states of a block, stacked on a first axis.
         fixed_grid: Whether the weights are tied to the training grid.
         trains_coarse: Whether, by default, smooth data are trained on a coarser grid.
+        fixed: The names of weights, or of groups of them, that the optimiser leaves alone.
     """
 
     domain: Domain
@@ -31,6 +32,7 @@ class Model(nn.Module):
     decodes_blocks: ClassVar[bool] = False
     fixed_grid: ClassVar[bool] = False
     trains_coarse: ClassVar[bool] = False
+    fixed: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
     def defaults(cls, domain: Domain) -> dict[str, Any]:
@@ -49,6 +51,11 @@ class Model(nn.Module):
     @nn.nowrap
     def calibrate(self, params: PyTree, before: Field, after: Field) -> PyTree:
         """Improve the initial weights, given pairs of consecutive frames."""
+        return params
+
+    @nn.nowrap
+    def enclose(self, params: PyTree, u: Field) -> PyTree:
+        """Take note that forecasts must be free to reach fields like these."""
         return params
 
     @nn.nowrap

@@ -3,79 +3,128 @@
 from typing import Any, ClassVar
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from imno_jax.arrays import Field, Latent, Phases, PyTree
+from imno_jax.arrays import Coefficients, Field, Latent, PyTree
+from imno_jax.errors import check_name
+from imno_jax.layers.bound import Bound
+from imno_jax.layers.corrector import Corrector
 from imno_jax.layers.domain import Domain, positions, with_channels
-from imno_jax.layers.fourier import FourierStack
-from imno_jax.layers.pointwise import MLP
 from imno_jax.layers.propagator import Means, Propagator, least_squares
+from imno_jax.layers.stencil import patches, whitening
 from imno_jax.models.base import Model
 from imno_jax.spectral import Modes, resample
 
+PARTS = ("propagator", "gates", "conservation", "bound")
+WHITENING_POINTS = 2**17
+
 
 class FNOPlus(Model):
-    """u' = P(u) + N(u, P(u)), keeping the spatial means that the training data keep.
+    """u' = P(u + N₁) + N₂, where N = N(u, P u), within a dissipative bound.
 
-    Both terms work on fluctuations about the sample's own means, in the frame that those means
-    carry along. The means modulate N's layers. On a finer grid than the training grid, the modes
-    that training never saw are dropped.
+    As in an exponential integrator, N₁ acts early in the step and is filtered by P. Both terms work
+    on fluctuations about the sample's own means, in the frame that those means carry along. Means
+    that the training data keep are kept. The step runs on the training grid, whatever that of u.
     """
 
     width: int = 32
-    modes: int = 32
+    modes: int = 24
     layers: int = 4
+    radius: int = 12
+    without: tuple[str, ...] = ()
 
     trains_coarse: ClassVar[bool] = True
+    fixed: ClassVar[tuple[str, ...]] = ("bound", "whitening")
 
     @classmethod
     def defaults(cls, domain: Domain) -> dict[str, Any]:
-        width, modes = (32, 24) if domain.ndim == 1 else (24, 12)
-        return {"width": width, "modes": min(modes, Modes.most(domain.periodic_shape)), "layers": 4}
+        width, modes, radius = (32, 24, 12) if domain.ndim == 1 else (16, 8, 2)
+        most = Modes.most(domain.periodic_shape)
+        sizes = {"width": width, "modes": min(modes, most), "radius": min(radius, most // 4)}
+        return sizes | {"layers": 4, "without": ()}
+
+    @property
+    def every(self) -> Modes:
+        return Modes.every(self.domain.periodic_shape)
 
     def setup(self) -> None:
-        modes = Modes.lowest(self.modes, self.domain.periodic_shape)
+        for part in self.without:
+            check_name(part, PARTS, "part of the model")
+        modes, channels = Modes.lowest(self.modes, self.domain.periodic_shape), self.domain.channels
+        sizes = self.width, self.layers, self.radius, 2 * channels
         self.propagator = Propagator(self.domain, modes)
-        self.stack = FourierStack(modes, self.width, self.layers, skip=True, plain_last=False)
-        self.head = MLP((self.width, self.domain.channels), gain=0.0)
-        self.log_gain = self.param("log_gain", nn.initializers.zeros, (self.domain.channels,))
+        self.corrector = Corrector(modes, *sizes, gated="gates" not in self.without)
+        self.bound = Bound(self.every)
+        self.log_gain = self.param("log_gain", nn.initializers.zeros, (channels,))
 
     def advance(self, state: PyTree) -> PyTree:
-        return self.step(state, jnp.zeros_like(state[..., :0]), None)
+        u = self.on_own_grid(state)
+        return resample(self.step(u, u[..., :0], None), state.shape[:-2], first_axis=0)
+
+    @nn.nowrap
+    def on_own_grid(self, u: Field) -> Field:
+        return resample(u, self.domain.periodic_shape, first_axis=0)
 
     def step(self, u: Field, features: Field, h: Latent | None) -> Field:
         """One step, in which N also sees `features` and is also modulated by h."""
-        domain, shape = self.domain, u.shape[:-2]
-        trained = domain.periodic_shape
-        fine = tuple(max(pair) for pair in zip(shape, trained, strict=True))
-        modes = Modes.every(trained)
+        domain, every, shape = self.domain, self.every, self.domain.periodic_shape
         mean, unit, summary = describe(domain, u)
-        c = modes.forward(resample((u - mean) / unit, fine, first_axis=0))
-        drift: Phases = self.propagator.drift(summary)
-        c = modes.shift(jnp.concatenate([c, self.propagator(c, summary)], axis=-1), drift)
-        fields = modes.inverse(c, fine)
-        angles = 2 * np.pi * positions(fields)[..., list(domain.asymmetric)]
-        inputs = with_channels(fields, np.sin(angles), np.cos(angles), resample(features, fine, 0))
+        pair = self.propagated(u)
+        angles = 2 * np.pi * positions(u)[..., list(domain.asymmetric)]
+        coordinates = with_channels(features, np.sin(angles), np.cos(angles))
         condition = summary if h is None else jnp.concatenate([summary, h], axis=-1)
-        change = jnp.exp(self.log_gain) * self.head(self.stack(inputs, condition))
-        if fine != trained:
-            change = modes.inverse(modes.forward(change), fine)
-        fluctuation = fields[..., domain.channels : 2 * domain.channels] + change
-        conserved = np.isin(range(domain.channels), domain.conserved)
-        fluctuation -= conserved * fluctuation.mean(domain.space)
-        return mean + unit * resample(fluctuation, shape, first_axis=0)
+        changes = every.forward(self.corrector(every.inverse(pair, shape), coordinates, condition))
+        early, late = jnp.split(changes * jnp.tile(jnp.exp(self.log_gain), 2), 2, axis=-1)
+        before, after = jnp.split(pair, 2, axis=-1)
+        after += self.propagate(early, summary) + late
+        is_mean = np.all(every.indices == 0, axis=-1)[..., None, None]
+        if "conservation" not in self.without:
+            after *= ~(is_mean & np.isin(range(domain.channels), domain.conserved))
+        before, after = (unit * c + mean * is_mean for c in (before, after))
+        return every.inverse(after if "bound" in self.without else self.bound(before, after), shape)
+
+    def propagated(self, u: Field) -> Coefficients:
+        """The fluctuations of u and of P u, side by side, in the frame that moves with the means."""
+        mean, unit, summary = describe(self.domain, u)
+        c = self.every.forward((u - mean) / unit)
+        if "propagator" in self.without:
+            return jnp.concatenate([c, c], axis=-1)
+        pair = jnp.concatenate([c, self.propagator(c, summary) + self.propagator.force()], axis=-1)
+        return self.every.shift(pair, self.propagator.drift(summary))
+
+    def propagate(self, c: Coefficients, summary: Means) -> Coefficients:
+        return c if "propagator" in self.without else self.propagator(c, summary)
 
     @nn.nowrap
     def calibrate(self, params: PyTree, before: Field, after: Field) -> PyTree:
-        """Start P from a least-squares fit, and N at the size of what that leaves."""
+        """Start P from a least-squares fit and N at the size of what that leaves; whiten N's input."""
         mean, unit, summary = describe(self.domain, before)
-        before, after = ((u - mean) / unit for u in (before, after))
-        weights, misfit = least_squares(self.domain, before, after, summary)
-        fitted = {name: jnp.asarray(x, jnp.float32) for name, x in weights.items()}
-        log_gain = jnp.log(jnp.asarray(misfit + 1e-6, jnp.float32))
-        return params | {"propagator": params["propagator"] | fitted, "log_gain": log_gain}
+        pairs = ((u - mean) / unit for u in (before, after))
+        weights, misfit = least_squares(self.domain, *pairs, summary)
+        params = params | {"log_gain": np.log(misfit + 1e-6).astype(np.float32)}
+        if "propagator" in params:
+            fitted = {name: x.astype(np.float32) for name, x in weights.items()}
+            params["propagator"] = params["propagator"] | fitted
+
+        def seen(params: PyTree, u: Field) -> Array:
+            pair: Any = self.apply({"params": params}, u, method="propagated")
+            return patches(self.every.inverse(pair, u.shape[:-2]), self.radius)
+
+        few = before[..., : max(16, WHITENING_POINTS // before[..., 0, 0].size), :]
+        gather = params["corrector"]["gather"] | {
+            "whitening": whitening(jax.jit(seen)(params, few), 2 * self.domain.channels)
+        }
+        return params | {"corrector": params["corrector"] | {"gather": gather}}
+
+    @nn.nowrap
+    def enclose(self, params: PyTree, u: Field) -> PyTree:
+        if "bound" in self.without:
+            return params
+        bound = Bound(self.every, parent=None)
+        return params | {"bound": bound.widened(params["bound"], self.every.forward(u))}
 
 
 def describe(domain: Domain, u: Field) -> tuple[Means, Array, Means]:

@@ -17,22 +17,7 @@ from imno_jax.models.manifold import Manifold, Point
 from imno_jax.spectral import Modes
 
 
-class ManifoldSettings(Model):
-    """The settings that a model passes on to its manifold."""
-
-    latent: int = 32
-    encoder_modes: int = 6
-    decoder_modes: int = 8
-    integrator: str = "euler"
-    substeps: int = 1
-
-    @nn.nowrap
-    def make_manifold(self, domain: Domain, **more: Any) -> Manifold:
-        settings = {name: getattr(self, name) for name in Manifold.defaults(domain)}
-        return Manifold(domain, **settings, **more, parent=None)
-
-
-class IMNOSE(ManifoldSettings):
+class IMNOSE(Model):
     """u = T_φ D(h) + r, where (h, φ) evolve by themselves and r' = R(r, h', φ') (equations 18-26).
 
     The residual operator R is an FNO whose layers h modulates, and which sees cos(φ + 2πx/L) in
@@ -43,6 +28,11 @@ class IMNOSE(ManifoldSettings):
     width: int = 64
     modes: int = 24
     layers: int = 4
+    latent: int = 32
+    encoder_modes: int = 6
+    decoder_modes: int = 8
+    integrator: str = "euler"
+    substeps: int = 1
 
     @classmethod
     def defaults(cls, domain: Domain) -> dict[str, Any]:
@@ -50,7 +40,8 @@ class IMNOSE(ManifoldSettings):
 
     @nn.nowrap
     def reduced(self) -> Manifold:
-        return self.make_manifold(self.domain, lift=self.width)
+        settings = {name: getattr(self, name) for name in Manifold.defaults(self.domain)}
+        return Manifold(self.domain, **settings, lift=self.width, parent=None)
 
     def setup(self) -> None:
         self.manifold = self.reduced()
@@ -79,4 +70,4 @@ class IMNO(IMNOSE):
 
     @nn.nowrap
     def reduced(self) -> Manifold:
-        return self.make_manifold(replace(self.domain, symmetric=()), lift=self.width)
+        return super().reduced().clone(domain=replace(self.domain, symmetric=()))

@@ -1,37 +1,49 @@
 """The default model: IMNO's manifold on top of `fno_plus`."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax.numpy as jnp
 
-from imno_jax.arrays import Field
+from imno_jax.arrays import Field, PyTree
 from imno_jax.layers.domain import Domain
 from imno_jax.layers.phase import first_modes, phase_angles
 from imno_jax.models.base import Extras
 from imno_jax.models.fno_plus import FNOPlus
-from imno_jax.models.imno import ManifoldSettings
-from imno_jax.models.manifold import Manifold, Point
+from imno_jax.models.manifold import Point
+from imno_jax.models.reduced import ReducedModel
+from imno_jax.spectral import Modes, resample
 
 FAINT = 0.05
 """A first mode this small, in normalised units, leaves the phase half trusted."""
 
 
-class IMNOPlus(FNOPlus, ManifoldSettings):
+class IMNOPlus(FNOPlus):
     """`fno_plus` whose network is IMNO's residual operator: h modulates it, and it sees the phase.
 
     (h, φ) are encoded afresh from every forecast, so they cannot drift away from it. Their
     influence fades where the first mode vanishes and the phase means nothing, which keeps the step
-    smooth and equivariant there.
+    smooth and equivariant there. N sees only the linear part of the encoder, so the rest of the
+    manifold can be trained by itself without touching the forecast.
     """
+
+    latent: int = 32
+    encoder_modes: int = 6
+    decoder_modes: int = 12
+    dynamics: str = "ode"
+    integrator: str = "euler"
+    substeps: int = 1
+
+    fixed: ClassVar[tuple[str, ...]] = (*FNOPlus.fixed, "manifold")
 
     @classmethod
     def defaults(cls, domain: Domain) -> dict[str, Any]:
-        return FNOPlus.defaults(domain) | Manifold.defaults(domain)
+        return FNOPlus.defaults(domain) | ReducedModel.defaults(domain)
 
     @nn.nowrap
-    def reduced(self) -> Manifold:
-        return self.make_manifold(self.domain, hidden=64, phase_hidden=32)
+    def reduced(self) -> ReducedModel:
+        settings = {name: getattr(self, name) for name in ReducedModel.defaults(self.domain)}
+        return ReducedModel(self.domain, **settings, parent=None)
 
     def setup(self) -> None:
         super().setup()
@@ -40,13 +52,21 @@ class IMNOPlus(FNOPlus, ManifoldSettings):
     def encode(self, u: Field) -> tuple[Point, Field]:
         return self.manifold.encode(u), u
 
-    def advance(self, state: tuple[Point, Field]) -> tuple[Point, Field]:
-        point, u = self.manifold.advance(state[0]), state[1]
-        first = first_modes(self.manifold.encoded.forward(u))[:, list(self.domain.symmetric)]
+    def advance(self, state: tuple[Point, Field]) -> tuple[Point, Field]:  # type: ignore[override]
+        (point, given), domain = state, self.domain
+        u = self.on_own_grid(given)
+        first = first_modes(Modes.lowest(2, u.shape[:-2]).forward(u))[:, list(domain.symmetric)]
         power = first.real**2 + first.imag**2
         trust = jnp.prod(power / (power + FAINT**2), axis=-1, keepdims=True)
-        angles = phase_angles(u, point.phases, self.domain.symmetric)
-        return point, self.step(u, trust * jnp.cos(angles), trust * point.h)
+        waves = jnp.cos(phase_angles(u, point.phases, domain.symmetric))
+        h = point.h[:, domain.channels : self.manifold.make_chart().size]
+        u = self.step(u, trust * waves, trust * h)
+        return self.manifold.advance(point), resample(u, given.shape[:-2], first_axis=0)
 
     def decode(self, state: tuple[Point, Field]) -> tuple[Field, Extras]:
         return state[1], self.manifold.decode(state[0])[1]
+
+    @nn.nowrap
+    def calibrate(self, params: PyTree, before: Field, after: Field) -> PyTree:
+        manifold = params["manifold"] | {"chart": self.reduced().make_chart().fit(after)}
+        return super().calibrate(params | {"manifold": manifold}, before, after)

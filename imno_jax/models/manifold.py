@@ -1,4 +1,4 @@
-"""The reduced model inside every IMNO: an encoder, latent dynamics and a decoder."""
+"""The reduced model inside the paper's IMNO: an encoder, latent dynamics and a decoder."""
 
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from imno_jax.errors import check_name
 from imno_jax.layers.autoencoder import Decoder, Encoder
 from imno_jax.layers.domain import Domain, positions, with_channels
 from imno_jax.layers.latent_ode import INTEGRATORS, LatentODE
-from imno_jax.layers.phase import gauge, phase
+from imno_jax.layers.phase import gauge, phase, wrapped
 from imno_jax.layers.pointwise import MLP
 from imno_jax.models.base import Extras, Model
 from imno_jax.spectral import Modes
@@ -29,8 +29,7 @@ class Point(NamedTuple):
 class Manifold(Model):
     """u ≈ T_φ D(h), with ḣ = f(h) and φ̇ = g(h) (IMNO paper, equations 18 to 20).
 
-    φ is zero along axes without shift symmetry. `lift` is the width of the paper's encoder; without
-    it the encoder is plainly linear.
+    φ is zero along axes without shift symmetry. `lift` is the width of the encoder.
     """
 
     block: int = 0
@@ -39,7 +38,7 @@ class Manifold(Model):
     decoder_modes: int = 8
     integrator: str = "euler"
     substeps: int = 1
-    lift: int | None = None
+    lift: int = 64
     hidden: int = 128
     phase_hidden: int = 200
 
@@ -68,11 +67,9 @@ class Manifold(Model):
             self.phase_rate = MLP(sizes, gain=0.1)
 
     def encode(self, u: Field) -> Point:
-        inputs = u
-        if self.lift is not None:  # the lift's coordinates, and a channel for its bias
-            axes = [] if self.domain.symmetric else list(self.domain.space)
-            inputs = with_channels(u, positions(u)[..., axes], np.ones(1))
-        c = self.encoded.forward(inputs)
+        # The lift's coordinates, and a channel for its bias.
+        axes = [] if self.domain.symmetric else list(self.domain.space)
+        c = self.encoded.forward(with_channels(u, positions(u)[..., axes], np.ones(1)))
         phases = phase(c, self.domain.symmetric)
         h = self.encoder(self.encoded.shift(c, -phases))
         return Point(h, phases, jnp.zeros((*u.shape[:-2], 0)))
@@ -81,9 +78,7 @@ class Manifold(Model):
         h, phases = self.ode(state.h), state.phases
         if self.domain.symmetric:
             phases = phases.at[:, np.array(self.domain.symmetric)].add(self.phase_rate(h))
-            # Left to grow, a float32 phase would lose its digits over a long rollout.
-            phases -= 2 * np.pi * jnp.round(phases / (2 * np.pi))
-        return state._replace(h=h, phases=phases)
+        return state._replace(h=h, phases=wrapped(phases))
 
     def decode(self, state: Point) -> tuple[Field, Extras]:
         c = self.decoded.shift(gauge(self.decoder(state.h), self.domain.symmetric), state.phases)

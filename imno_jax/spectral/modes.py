@@ -13,6 +13,7 @@ from jaxtyping import Float
 
 from imno_jax.arrays import Coefficients, Field, Phases, Shape
 from imno_jax.errors import InputError, describe_shape
+from imno_jax.spectral.product import table_product
 
 Pairs = Float[Array, "*modes 2 batch channels"]
 """Fourier coefficients with their real and imaginary parts on one axis."""
@@ -78,7 +79,9 @@ class Modes:
             if self.counts[axis] > MOST_BINS_BY_MATRIX:
                 v = self._fft(v, axis, n)
             else:
-                v = self._product(_table(self, axis, n) / n, v, axis)
+                v = table_product(
+                    self._stacked(v, axis, n * (1 + (axis > 0))), (_table, self, axis, n, 1 / n)
+                )
         return v.reshape(*self.counts, 2, *rest)
 
     def synthesise(self, c: Pairs, shape: Shape) -> Field:
@@ -89,7 +92,11 @@ class Modes:
             if self.counts[axis] > MOST_BINS_BY_MATRIX:
                 c = self._inverse_fft(c, axis, n)
             else:
-                c = self._product(_table(self, axis, n).T, c, axis)
+                c = table_product(
+                    self._stacked(c, axis, 2 * self.counts[axis]),
+                    (_table, self, axis, n),
+                    transposed=True,
+                )
         return c.reshape(*shape, *rest)
 
     def _multiplicity(self, shape: Shape) -> np.ndarray:
@@ -97,10 +104,9 @@ class Modes:
         kept = [np.isin(-k % n, k % n) for k, n in zip(self.axes, shape, strict=True)]
         return 2 - np.all(np.meshgrid(*kept, indexing="ij"), axis=0)
 
-    def _product(self, table: np.ndarray, v: Array, axis: int) -> Array:
-        done = math.prod(self.counts[:axis])
-        tables = jnp.broadcast_to(jnp.asarray(table, v.dtype), (done, *table.shape))
-        return jnp.matmul(tables, v.reshape(done, table.shape[1], -1), precision="highest")
+    def _stacked(self, v: Array, axis: int, rows: int) -> Array:
+        """One matrix for each mode of the axes before `axis`."""
+        return v.reshape(math.prod(self.counts[:axis]), rows, -1)
 
     def _fft(self, v: Array, axis: int, n: int) -> Array:
         if axis == 0:
@@ -128,9 +134,11 @@ class Modes:
 
 
 @cache
-def _table(modes: Modes, axis: int, n: int) -> Float[np.ndarray, "2*modes parts*n"]:
+def _table(
+    modes: Modes, axis: int, n: int, scale: float = 1
+) -> Float[np.ndarray, "2*modes parts*n"]:
     """Multiplication by exp(-2πi k j / n) as a real matrix. The first axis has real input."""
     angle = 2 * np.pi / n * (np.outer(modes.axes[axis], np.arange(n)) % n)  # reduced while exact
     cos, sin = np.cos(angle), np.sin(angle)
     rows = [np.hstack([cos, sin]), np.hstack([-sin, cos])] if axis else [cos, -sin]
-    return np.stack(rows, axis=1).reshape(2 * len(angle), -1)
+    return scale * np.stack(rows, axis=1).reshape(2 * len(angle), -1)

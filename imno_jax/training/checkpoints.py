@@ -22,12 +22,14 @@ class Progress:
 
     Attributes:
         best_errors, best_steps: Each seed's best validation so far.
+        best_scores: Those errors, raised by the share of long runs that escaped.
         recoveries: How often a non-finite loss has halved the learning rate.
         loss_sum, loss_count: The training loss since the last validation.
         history: A row for each validation.
     """
 
     best_errors: list[float]
+    best_scores: list[float]
     best_steps: list[int]
     step: int = 0
     recoveries: int = 0

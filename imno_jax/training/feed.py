@@ -24,7 +24,9 @@ def draw(problem: Problem, plan: Plan, step: int) -> np.ndarray:
     config, (stage, _) = plan.config, plan.call_at(step)
     first, count = step * plan.batch, stage.per_call * plan.batch
     drawn = [
-        problem.splits.train.draw(seed, first, count, stage.window, config.stride, plan.first_frame)
+        problem.splits.train.draw(
+            seed, first, count, stage.window, config.stride, plan.first_frame, config.early or 0
+        )
         for seed in range(config.seed, config.seed + config.seeds)
     ]
     return np.stack(drawn).reshape(config.seeds, -1, plan.batch, 2).swapaxes(0, 1)

@@ -38,7 +38,7 @@ def window_loss(
         return jnp.sqrt(squared / norm + 1e-20)  # the root has no gradient at zero
 
     loss = distance(rollout(model, params, u0, steps).frames, np.ones(steps))
-    if config.alpha and (manifold := model.reduced()):
+    if config.alpha and "manifold" not in model.fixed and (manifold := model.reduced()):
         on_manifold = rollout(manifold, params["manifold"], u0, steps).frames
         weights = manifold_weights(steps, config.gamma, config.w_max)
         loss += config.alpha * distance(on_manifold, weights)

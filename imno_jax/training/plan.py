@@ -9,6 +9,7 @@ import numpy as np
 
 from imno_jax.checks import check_memory
 from imno_jax.config import TrainConfig
+from imno_jax.data.splits import LONGEST_SCORED_WHOLE
 from imno_jax.errors import InputError
 from imno_jax.models.rollout import initialise, rollout
 from imno_jax.training.problem import Problem
@@ -22,6 +23,7 @@ WORK_PER_FRAME = 3e7
 BATCH_POINTS = 4096
 MOST_EPOCHS = 20
 FEWEST_STEPS = 3000
+LONGEST_RUN = 400
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,10 @@ def make_plan(problem: Problem, config: TrainConfig) -> Plan:
     if first_frame is None:  # a few first frames, drawn over and over, would only be memorised
         first_frame = min(0.15, 5 / longest) if len(train.trajectories) >= 50 else 0.0
 
+    early = config.early
+    if early is None:  # long runs show their transients only briefly
+        early = 0.4 * (longest > LONGEST_SCORED_WHOLE and len(train.trajectories) >= 5)
+
     per_frame, weights = _measure(problem)
     activations = 40 * math.prod(domain.periodic_shape) * getattr(problem.network, "width", 64)
     stored = 3 * max(windows) * problem.data.frame_values
@@ -82,9 +88,11 @@ def make_plan(problem: Problem, config: TrainConfig) -> Plan:
     ends = np.round(steps * np.cumsum(shares)).astype(int).tolist()
     per_call = [int(np.clip(2 ** np.floor(np.log2(WORK_PER_CALL / w)), 1, 128)) for w in work]
     stages = tuple(map(Stage, windows, ends, per_call))
-    resolved = replace(
-        config, steps=steps, batch=batch, windows=windows, shares=shares, first_frame=first_frame
-    )
+    long_run = config.long_run
+    if long_run is None:  # a state that is never encoded again cannot be run in pieces
+        long_run = min(LONGEST_RUN, steps // 20) if problem.network.block else 0
+    chosen = {"windows": windows, "shares": shares, "first_frame": first_frame, "early": early}
+    resolved = replace(config, steps=steps, batch=batch, long_run=long_run, **chosen)
     return Plan(resolved, steps, batch, first_frame, stages)
 
 
@@ -119,22 +127,22 @@ def _measure(problem: Problem) -> tuple[float, int]:
     params = jax.eval_shape(lambda: initialise(network, jax.random.key(0)))
     u0 = jax.ShapeDtypeStruct((batch, *network.domain.shape, network.domain.channels), jnp.float32)
     program = jax.jit(lambda p, u: rollout(network, p, u, 1).frames).trace(params, u0)
-    flops = _products(program.jaxpr.jaxpr) / batch
+    flops = operations(program.jaxpr.jaxpr) / batch
     frames = network.block if network.decodes_blocks else 1
     return flops / frames, sum(x.size for x in jax.tree.leaves(params))
 
 
-def _products(jaxpr: "jax.extend.core.Jaxpr") -> float:
-    """Operations in a program's products and FFTs, with an allowance for the memory traffic."""
+def operations(jaxpr: "jax.extend.core.Jaxpr", traffic: bool = True) -> float:
+    """Operations in a program's products and FFTs, with or without an allowance for traffic."""
     total = 0.0
     for equation in jaxpr.eqns:
-        if equation.primitive.name == "dot_general":
-            (contracted, _), _ = equation.params["dimension_numbers"]
-            inner = math.prod(equation.invars[0].aval.shape[axis] for axis in contracted)  # type: ignore[attr-defined]
-            total += (2 * inner + 20) * math.prod(equation.outvars[0].aval.shape)  # type: ignore[attr-defined]
-        elif equation.primitive.name == "fft":
-            total += 200 * math.prod(equation.outvars[0].aval.shape)  # type: ignore[attr-defined]
-        for value in equation.params.values():
+        name, settings = equation.primitive.name, equation.params
+        if name in ("dot_general", "table_product", "fft"):
+            operand, result = (x[0].aval.shape for x in (equation.invars, equation.outvars))  # type: ignore[attr-defined]
+            summed = settings["dimension_numbers"][0][0] if name == "dot_general" else (1,)
+            each = 200 if name == "fft" else 2 * math.prod(operand[axis] for axis in summed)
+            total += (each + 20 * traffic) * math.prod(result)
+        for value in settings.values():
             if hasattr(value, "eqns"):
-                total += equation.params.get("length", 1) * _products(value)
+                total += settings.get("length", 1) * operations(value, traffic)
     return total

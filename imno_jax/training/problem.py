@@ -1,5 +1,6 @@
 """From data and a config to a learning problem: splits, units, structure, and a network."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import jax
@@ -9,17 +10,19 @@ from imno_jax.arrays import HostFrames, PyTree
 from imno_jax.config import Config
 from imno_jax.data import examination
 from imno_jax.data.examination import Normalisation, sample_windows
-from imno_jax.data.splits import Splits, Windows, split
+from imno_jax.data.splits import Splits, Windows, batches, split, spread
 from imno_jax.data.trajectories import Trajectories
+from imno_jax.description import Description
 from imno_jax.errors import InputError, describe_shape
 from imno_jax.layers.domain import Domain
 from imno_jax.models import build
 from imno_jax.models.base import Model
 from imno_jax.models.rollout import initialise, to_field
 from imno_jax.spectral import resample
-from imno_jax.surrogate import Description, Surrogate
+from imno_jax.surrogate import Surrogate
 
 CALIBRATION_FIRST_FRAMES = 0.1
+SURVEY_VALUES = 2**25
 
 
 @dataclass(frozen=True)
@@ -31,9 +34,35 @@ class Problem:
 
     def read(self, windows: Windows, length: int) -> HostFrames:
         """Windows as the network sees them: normalised, and on its training grid."""
-        frames = self.data.without_last(self.description.closed).read(windows, length)
+        return self._as_seen(self.inner.read(windows, length))
+
+    @property
+    def inner(self) -> Trajectories:
+        """The data without repeated end points."""
+        return self.data.without_last(self.description.closed)
+
+    def _as_seen(self, frames: HostFrames) -> HostFrames:
         frames = self.description.normalisation.apply(frames)
         return resample(frames, self.network.domain.shape, first_axis=2)
+
+    def survey(self) -> Iterator[HostFrames]:
+        """The training frames in physical units, or of a large set a fixed random part."""
+        train = self.splits.train
+        steps = min(len(train.frames) - 1, 50, max(1, 2**18 // self.data.frame_values))
+        most = SURVEY_VALUES // (steps * self.data.frame_values)
+        return batches(self.inner, spread(train.tile(steps), most), steps + 1)
+
+    def enclose(self, params: PyTree) -> PyTree:
+        """Widen the bounds in each seed's weights until they hold the training data."""
+        network = self.network
+        if type(network).enclose is Model.enclose:
+            return params
+        widen = jax.jit(
+            jax.vmap(lambda p, u: network.enclose(p, network.domain.mirror(to_field(u))), (0, None))
+        )
+        for frames in map(self._as_seen, self.survey()):
+            params = widen(params, frames[:, 1:].reshape(-1, *frames.shape[2:]))
+        return jax.device_get(params)
 
     def fresh_params(self, seeds: range) -> PyTree:
         """Initial weights for each seed, stacked."""

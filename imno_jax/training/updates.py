@@ -53,7 +53,7 @@ def run_updates(
     Devices share out the batch for the gradient, and the Fourier modes for the optimiser. A batch
     that does not divide evenly is padded with copies that weigh nothing.
     """
-    batch, layout, optimizer = picks.shape[2], _layout(weights), direction(config)
+    batch, layout, optimizer = picks.shape[2], _layout(weights), direction(config, model.fixed)
     padding, split = -batch % jax.device_count(), _by_mode(weights.params)
     shares = jnp.pad(np.full(batch, 1 / batch, np.float32), (0, padding))
     picks = jnp.pad(picks, ((0, 0), (0, 0), (0, padding), (0, 0)), mode="edge")

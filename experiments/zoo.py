@@ -1,0 +1,39 @@
+"""Train the shipped models: python experiments/zoo.py [CASE ...] [--seed S].
+
+Each case trains from its file in configs/. Its metrics go to results/zoo, and the model of seed 0
+to imno_jax/zoo.
+"""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+import imno_jax
+from imno_jax.config import load_config_file
+from imno_jax.devices import start
+from imno_jax.files import write_json
+from imno_jax.run import run
+from imno_jax.surrogate import ZOO
+
+HERE = Path(__file__).parent
+
+
+def train(case, seed):
+    config = load_config_file(f"{HERE}/configs/{case}.py").updated({"seed": seed})
+    model, results = run(config, workdir=None)
+    write_json(HERE / f"results/zoo/{case}-{seed}.json", results)
+    if seed == 0:
+        # Wherever it is installed, the model looks for its data in the usual folder.
+        portable = imno_jax.Config().updated(model.config).updated({"folder": "data"}).to_dict()
+        replace(model, card=replace(model.card, config=portable)).save(ZOO / f"{case}.npz")
+    print(f"{case}: validation error {results['validation']['rel_l2']:.3%}\n{model.card}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=list(imno_jax.CASES))
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    start(all_cores=True)
+    for case in options.cases:
+        train(case, options.seed)

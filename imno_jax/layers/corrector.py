@@ -1,0 +1,46 @@
+"""N, the network of the `_plus` models."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+
+from imno_jax.arrays import Field, Latent
+from imno_jax.layers.domain import with_channels
+from imno_jax.layers.fourier import FourierLayer, spectral_convolution
+from imno_jax.layers.pointwise import Affine, gelu, pointwise, uniform
+from imno_jax.layers.stencil import Gather, Scatter
+from imno_jax.spectral import Modes
+
+
+class Corrector(nn.Module):
+    """Stencils on the way in and out, and between them layers v ↦ v + σ(z) + z ⊙ tanh(G v).
+
+    z is a Fourier layer of v, scaled and shifted by `condition`. The stencils serve the fine scales
+    and the Fourier layers the distant ones. σ suits sharp fronts, and the product with a gate G
+    forms the quadratic terms that most equations have.
+    """
+
+    modes: Modes
+    width: int
+    depth: int
+    radius: int
+    outputs: int
+    gated: bool = True
+
+    @nn.compact
+    def __call__(self, fields: Field, coordinates: Field, condition: Latent) -> Field:
+        x, width = with_channels(fields, coordinates, np.ones(1)), self.width
+        inputs = x.shape[-1]
+        lift = self.param("lift", uniform(inputs, 0.3), (inputs, width))
+        spectral = self.param(
+            "spectral", uniform(inputs, 0.1), (*self.modes.counts, inputs, 2 * width)
+        )
+        v = Gather(width, self.radius, name="gather")(fields)
+        v += pointwise(x, lift) + spectral_convolution(x, spectral)
+        for index in range(self.depth):
+            # The first layer's spectral part is the one above, where there are few channels.
+            z = FourierLayer(self.modes, width)(v) if index else Affine(width)(v)
+            gamma, beta = jnp.split(Affine(2 * width, gain=0.0)(condition), 2, axis=-1)
+            z = (1 + jnp.tanh(gamma)) * z + beta
+            v += gelu(z) + z * jnp.tanh(Affine(width, 0.5)(v) / 2) if self.gated else gelu(z)
+        return Scatter(self.outputs, -(-self.radius // 3))(v)
