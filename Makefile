@@ -5,7 +5,7 @@ ARGS ?=
 BIN := $(VENV)/bin
 GPU := $(shell nvidia-smi -L >/dev/null 2>&1 && echo ,cuda12)
 
-.PHONY: setup demo data test lint bench
+.PHONY: setup demo data test lint bench verify check-gpu
 
 setup: $(VENV)/.installed
 
@@ -34,3 +34,11 @@ lint: setup
 
 bench: $(VENV)/.bench
 	$(BIN)/python experiments/benchmark.py $(ARGS)
+
+verify: setup
+	$(BIN)/python experiments/verify.py $(ARGS)
+
+# JAX would otherwise take most of the card's memory, and leave none for the peer.
+check-gpu: $(VENV)/.bench
+	$(BIN)/python experiments/check_gpu.py
+	XLA_PYTHON_CLIENT_PREALLOCATE=false $(BIN)/python experiments/benchmark.py --gpu operators $(ARGS)

@@ -57,7 +57,7 @@ class ModelConfig:
     latent: int | None = _setting(least=1)
     encoder_modes: int | None = _setting(least=2)
     decoder_modes: int | None = _setting(least=2)
-    dynamics: str | None = _setting(choices=("ode", "koopman"))
+    dynamics: str | None = _setting(choices=("ode", "quadratic", "koopman"))
     integrator: str | None = _setting(choices=("euler", "rk4"))
     substeps: int | None = _setting(least=1)
     skip: bool | None = None

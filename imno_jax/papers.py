@@ -157,6 +157,12 @@ CELLS = {cell.name: cell for cell in _cells()}
 TABLES = tuple(dict.fromkeys(cell.table for cell in CELLS.values()))
 
 
+def published(case: str) -> dict[int, float]:
+    """The best error of any model in the papers, in percent, by number of steps."""
+    cells = sorted((x for x in CELLS.values() if x.case == case), key=lambda x: -x.published)
+    return dict(sorted({cell.steps: cell.published for cell in cells}.items()))
+
+
 def select(prefix: str) -> list[Cell]:
     """The cells under TABLE[/CASE[/STEPS[/COLUMN]]]."""
     cells = list(CELLS.values())

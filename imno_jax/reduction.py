@@ -59,6 +59,13 @@ class Reduction:
         """(h, φ) one frame later."""
         return self._apply("advance", Point(*self._point(h, phases), jnp.zeros(0)))[:2]
 
+    def paths(self, h: ArrayLike, steps: int) -> Float[Array, "batch time latent"]:
+        """h and its next `steps` values."""
+        h = self._point(h, 0.0)[0]
+        check_steps(steps, h.nbytes)
+        later = jax.lax.scan(lambda h, _: (self.step(h)[0],) * 2, h, length=steps)[1]
+        return jnp.concatenate([h[None], later]).swapaxes(0, 1)
+
     def rollout(self, u0: ArrayLike, steps: int) -> Frames:
         """As `Surrogate.rollout`, on the manifold alone from the first step."""
         u0 = self._check(u0)
@@ -119,7 +126,12 @@ def _decode(manifold: Reduction, h: Latent, phases: Phases, shape: Shape) -> Sta
 @jax.jit
 def _residual(manifold: Reduction, before: States, after: States) -> Float[Array, " batch"]:
     forecast = manifold.decode(*manifold.step(*manifold.encode(before)), after.shape[1:-1])
-    forecast, after = map(manifold.description.to_network, (forecast, after))
-    space = tuple(range(1, after.ndim - 1))
-    missed, variation = jnp.mean((forecast - after) ** 2, space), jnp.var(after, space)
+    normalised = map(manifold.description.normalisation.apply, (forecast, after))
+    return relative_residual(*normalised, manifold.network.domain.ndim)
+
+
+def relative_residual(part: Array, u: Array, ndim: int) -> Array:
+    """‖u - part‖ over the size of u's variation in space, for each state."""
+    space = tuple(range(-1 - ndim, -1))
+    missed, variation = jnp.mean((u - part) ** 2, space), jnp.var(u, space)
     return jnp.sqrt(missed.sum(axis=-1) / (variation.sum(axis=-1) + 1e-30))

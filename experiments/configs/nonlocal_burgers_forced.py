@@ -7,9 +7,9 @@ def get_config():
         steps=12_000,
         rate=5e-3,
         radius=2,
-        modes=12,
-        width=24,
         windows=(1, 12),
         shares=(9, 1),
-        manifold={"frames": 600},
+        dynamics="quadratic",
+        integrator="rk4",
+        manifold={"frames": 600, "steps": 10_000},
     )

@@ -15,7 +15,7 @@ from imno_jax.reduction import Reduction
 
 AT_REST = 1e-5
 SAME = 0.05
-NEAR_THE_DATA = 0.5
+NEAR_THE_DATA = 1.5
 """All three are RMS distances in h, whose unit is a standard deviation of the data."""
 
 
@@ -50,12 +50,7 @@ def equilibria(manifold: Reduction, mean: ArrayLike | None = None) -> list[Equil
     far from all the data are left out: nothing has taught the manifold anything there.
     """
     free, own, landmarks = _free(manifold), manifold.description, np.asarray(manifold.landmarks)
-    held, channels = landmarks.mean(axis=0), len(own.channels)
-    if mean is not None:
-        if np.size(mean) not in (1, channels):
-            raise InputError(f"mean needs one value for each of {channels} channel(s).")
-        held[:channels] = own.normalisation.apply(np.asarray(mean, float))
-    roots, misfits = map(np.asarray, _newton(manifold, np.where(free, landmarks, held)))
+    roots, misfits = map(np.asarray, _newton(manifold, at_mean(manifold, landmarks, mean)))
 
     def distance(h: np.ndarray, others: np.ndarray) -> float:
         return np.sqrt(np.mean((others - h)[:, free] ** 2, axis=1)).min(initial=np.inf)
@@ -76,6 +71,16 @@ def equilibria(manifold: Reduction, mean: ArrayLike | None = None) -> list[Equil
         for h in kept
     ]
     return sorted(found, key=lambda x: (x.unstable_directions, *x.speed, *x.h))
+
+
+def at_mean(manifold: Reduction, h: np.ndarray, mean: ArrayLike | None = None) -> np.ndarray:
+    """h with its conserved means set to `mean`, in physical units, or to the data's average."""
+    held, own = np.asarray(manifold.landmarks).mean(axis=0), manifold.description
+    if mean is not None:
+        if np.size(mean) not in (1, len(own.channels)):
+            raise InputError(f"mean needs one value for each of {len(own.channels)} channel(s).")
+        held[: len(own.channels)] = own.normalisation.apply(np.asarray(mean, float))
+    return np.where(_free(manifold), h, held)
 
 
 def modes(

@@ -1,5 +1,6 @@
 """Scoring a trained model on trajectories."""
 
+import logging
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,8 +12,9 @@ from imno_jax.analysis import metrics
 from imno_jax.arrays import HostFrames, HostStates
 from imno_jax.config import Config, DataConfig
 from imno_jax.data.cases import CASES
+from imno_jax.data.generation import cached_path, trajectories
 from imno_jax.data.reading import open_data
-from imno_jax.data.splits import Split, Windows, batches, scoring_horizon, split, spread
+from imno_jax.data.splits import Split, Windows, batches, deal, scoring_horizon, split, spread
 from imno_jax.data.trajectories import Trajectories
 from imno_jax.devices import map_batch
 from imno_jax.errors import InputError
@@ -20,6 +22,8 @@ from imno_jax.matching import open_for, thinned
 from imno_jax.surrogate import Surrogate
 
 MOST_SCORED_VALUES = 2**28
+
+log = logging.getLogger("imno_jax")
 
 
 def forecast_on_host(model: Surrogate, u0: HostStates, steps: int) -> HostFrames:
@@ -113,6 +117,12 @@ def _score_test_split(model: Surrogate, settings: dict[str, Any]) -> dict[str, A
         )
     if not own.source:
         raise InputError("This model was trained on an array, so name the data to score it on.")
+    if own.source in CASES and own == DataConfig(own.source, seed=own.seed, folder=own.folder):
+        case = CASES[own.source]
+        if not cached_path(case, own.seed, asked.folder).exists():  # a tenth of it is enough
+            log.info(f"Solving the test trajectories of {case.name}.")
+            test = trajectories(case, own.seed, deal(case.samples, own.seed)[2])
+            return evaluate(model, test, horizon=asked.horizon or case.horizon)
     data = open_data(asked)
     # A case made again elsewhere differs in its rounding, but splits the same way.
     if own.source not in CASES and data.fingerprint != model.description.fingerprint:

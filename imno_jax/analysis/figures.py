@@ -1,4 +1,4 @@
-"""Curves: errors, spectra, training, long-run statistics and latent paths.
+"""Curves: errors, spectra, training and long-run statistics.
 
 Functions return Matplotlib figures and leave pyplot alone. Where they take a mapping, each entry
 is drawn under its name, and the entry called "truth" as a broad grey line.
@@ -47,7 +47,7 @@ def draw_curves(axes: Axes, curves: Mapping[str, tuple[Any, Any]], **labels: Any
     axes.legend(frameon=False)
 
 
-def _in_percent(axes: Axes) -> None:
+def in_percent(axes: Axes) -> None:
     axes.set_yscale("log")
     low, high = axes.get_ylim()
     axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,)))
@@ -61,7 +61,7 @@ def error_against_time(errors: Mapping[str, Sequence[float]]) -> Figure:
     curves = {name: (np.arange(1, len(e) + 1), np.asarray(e, float)) for name, e in errors.items()}
     draw_curves(axes, curves, xlabel="lead time (steps)", ylabel="error relative to the solution")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    _in_percent(axes)
+    in_percent(axes)
     return figure
 
 
@@ -100,7 +100,7 @@ def compare_runs(runs: Mapping[str, Mapping[str, Any]]) -> Figure:
     learning.get_legend().remove()
     figure.legend(*by_step.get_legend_handles_labels(), loc="outside right upper", frameon=False)
     for axes in (overall, by_step, learning):
-        _in_percent(axes)
+        in_percent(axes)
     return figure
 
 
@@ -139,22 +139,4 @@ def time_series(series: Mapping[str, np.ndarray], label: str) -> Figure:
     figure, ((axes,),) = panels(1, 1, (5.4, 3.6))
     curves = {name: (np.arange(1, len(values) + 1), values) for name, values in series.items()}
     draw_curves(axes, curves, xlabel="step", ylabel=plain(label))
-    return figure
-
-
-def latent_paths(latent: np.ndarray) -> Figure:
-    """Paths of h, as (batch, time, latent), in principal components (IMNO paper, figures 5, 7)."""
-    paths, shares = statistics.principal_components(latent)
-    paths = np.pad(paths, ((0, 0), (0, 0), (0, 3 - paths.shape[-1])))
-    shares = np.pad(shares, (0, 3 - len(shares)))
-    figure, (row,) = panels(1, 2, (5.4, 3.8))
-    for axes, other in zip(row, (1, 2), strict=True):
-        x, y = paths[..., 0], paths[..., other]
-        axes.plot(x.T, y.T, linewidth=0.9, alpha=0.6)
-        axes.plot(x[:, 0], y[:, 0], "o", color="grey", markersize=3, label="first step")
-        axes.plot(x[:, -1], y[:, -1], "x", color="black", markersize=5, label="last step")
-        axes.set_xlabel(f"component 1 ({shares[0]:.0%} of the variance)")
-        axes.set_ylabel(f"component {other + 1} ({shares[other]:.0%})")
-        axes.spines[["top", "right"]].set_visible(False)
-    row[0].legend(frameon=False)
     return figure

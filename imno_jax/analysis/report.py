@@ -11,17 +11,20 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from imno_jax.analysis import figures, metrics, pictures, statistics
+from imno_jax.analysis import dynamics, figures, metrics, pictures, portraits, statistics
 from imno_jax.analysis.metrics import percent
 from imno_jax.data.splits import Splits, spread
 from imno_jax.data.trajectories import Trajectories
 from imno_jax.errors import describe_shape
 from imno_jax.files import write_text
+from imno_jax.models.base import Extras
+from imno_jax.reduction import relative_residual
 from imno_jax.surrogate import Surrogate
 
 EXAMPLE_VALUES = 2**21
 LONG_RUN_VALUES = 2**23
 MOST_CHANNELS_SHOWN = 4
+PORTRAIT_STEPS = 400
 STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c2430 }
 body { max-width: 1120px; margin: 2em auto; padding: 0 1em }
@@ -123,12 +126,34 @@ def _forecasts(
     yield _figure(
         figures.autocorrelations(runs, description.lengths), f"Of {channels[0]}, over all steps."
     )
-    if "latent" in extras and np.isfinite(extras["latent"]).all():
-        yield "<h2>Latent paths</h2>"
-        yield _figure(
-            figures.latent_paths(np.asarray(extras["latent"])),
-            "The manifold coordinate h of each forecast.",
+    if "latent" in extras and all(np.isfinite(x).all() for x in (forecast, *extras.values())):
+        yield from _manifold(model, runs["forecast"], extras)
+
+
+def _manifold(model: Surrogate, forecast: np.ndarray, extras: Extras) -> Iterator[str]:
+    description, card, found = model.description, model.card, []
+    residuals = relative_residual(
+        *map(description.normalisation.apply, (extras["manifold"], forecast)),
+        len(description.shape),
+    )
+    yield f"<h2>The manifold</h2><p>{html.escape(card.manifold)}</p>"
+    yield _figure(
+        portraits.residual_decay(np.asarray(residuals), card.switch),
+        "What the manifold part misses of each forecast, relative to its variation in space.",
+    )
+    paths, caption = np.asarray(extras["latent"]), "The manifold coordinate h of each forecast."
+    if card.switch is not None:  # only then is the manifold known to be right
+        manifold, found = model.manifold, dynamics.equilibria(model.manifold)
+        paths = np.asarray(manifold.paths(dynamics.at_mean(manifold, paths[:, 0]), PORTRAIT_STEPS))
+        caption = (
+            f"{PORTRAIT_STEPS} steps of h from each forecast, at one value of any conserved mean."
+            " Black equilibria are stable. The manifold's dimension is about "
+            f"{dynamics.dimension(manifold)}, without phases and conserved means."
         )
+    yield _figure(portraits.latent_paths(paths, found), caption)
+    if found:
+        figure = portraits.equilibrium_states(found, description.channels[0], description.lengths)
+        yield _figure(figure, "The equilibria, decoded.")
 
 
 def _long_run(model: Surrogate, data: Trajectories, splits: Splits) -> Iterator[str]:

@@ -60,10 +60,10 @@ def front_size(
     return np.mean(np.sqrt(1 + sum(slope**2 for slope in slopes) / beta**2), axis=space)
 
 
-def principal_components(
+def principal_axes(
     latent: Float[np.ndarray, "batch time latent"], count: int = 3
-) -> tuple[Float[np.ndarray, "batch time count"], Float[np.ndarray, " count"]]:
-    """Latent paths along their leading principal axes, and each axis's share of the variance."""
-    centred = latent - latent.mean(axis=(0, 1))
-    _, sizes, axes = np.linalg.svd(centred.reshape(-1, centred.shape[-1]), full_matrices=False)
-    return centred @ axes[:count].T, sizes[:count] ** 2 / max(np.sum(sizes**2), 1e-300)
+) -> tuple[np.ndarray, Float[np.ndarray, "count latent"], Float[np.ndarray, " count"]]:
+    """The centre of latent paths, their leading principal axes, and their shares of variance."""
+    points = latent.reshape(-1, latent.shape[-1])
+    _, sizes, axes = np.linalg.svd(points - points.mean(axis=0), full_matrices=False)
+    return points.mean(axis=0), axes[:count], sizes[:count] ** 2 / max(np.sum(sizes**2), 1e-300)

@@ -16,6 +16,7 @@ import jax
 import numpy as np
 
 from imno_jax.arrays import HostFrames, HostStates
+from imno_jax.checks import check_memory
 from imno_jax.data.case import Case
 from imno_jax.data.cases import get_case
 from imno_jax.data.formats.pdebench import create_layout
@@ -71,9 +72,22 @@ def generate(
 
 def ensure(case: Case, seed: int, folder: str | Path) -> Path:
     """The case's data set in `folder`, made now unless one with the very same settings is there."""
-    digest = hashlib.sha256(_settings(case, seed).encode()).hexdigest()[:12]
-    path = Path(folder).expanduser() / f"{case.name}-{digest}.h5"
+    path = cached_path(case, seed, folder)
     return path if gather(path.exists())[0] else generate(case, path, seed=seed)
+
+
+def cached_path(case: Case, seed: int, folder: str | Path) -> Path:
+    digest = hashlib.sha256(_settings(case, seed).encode()).hexdigest()[:12]
+    return Path(folder).expanduser() / f"{case.name}-{digest}.h5"
+
+
+def trajectories(case: Case, seed: int, indices: np.ndarray) -> HostFrames:
+    """Some trajectories of a data set, in memory."""
+    shape = (len(indices), case.frames, *case.grid.shape, len(case.channels))
+    check_memory(8 * math.prod(shape), f"{len(indices):,} trajectories of {case.name}")
+    frames = np.empty(shape, np.float32)
+    _fill(frames, case, seed, indices)
+    return frames
 
 
 def sized(case: Case, samples: int | None, frames: int | None) -> Case:

@@ -45,7 +45,8 @@ class Split:
         """Items `first` to `first + count` of an endless shuffle of the windows, epoch by epoch.
 
         A share `first_frame` is moved to the start of its trajectory, where transients are rare
-        and hard, and a share `early` to a time that is uniform on a logarithmic scale. An item depends on its number alone, so a resumed run draws the same ones.
+        and hard, and a share `early` to a time that is uniform on a logarithmic scale. An item
+        depends on its number alone, so a resumed run draws the same ones.
         """
         starts = self.frames[: len(self.frames) - steps : stride]
         total = len(self.trajectories) * len(starts)
@@ -85,16 +86,19 @@ def scoring_horizon(data: Trajectories, requested: int | None) -> int:
     return requested or min(default, steps)
 
 
+def deal(count: int, seed: int) -> list[np.ndarray]:
+    """The trajectories for training, validation and testing."""
+    held, order = max(1, count // 10), np.random.default_rng(seed).permutation(count)
+    return [np.sort(group) for group in np.split(order, [count - 2 * held, count - held])]
+
+
 def split(data: Trajectories, seed: int, horizon: int | None = None) -> Splits:
     """8:1:1 by trajectory at random, or in time with gaps when there are too few trajectories."""
     count, frames = data.count, data.frames
     if frames < 2:
         raise InputError(f"{data.parts[0].name} has a single frame; learning a step takes two.")
     if count >= 5 or (count >= 3 and frames <= LONGEST_SCORED_WHOLE):
-        held = max(1, count // 10)
-        order = np.random.default_rng(seed).permutation(count)
-        groups = np.split(order, [count - 2 * held, count - held])
-        train, validation, test = (Split(np.sort(group), range(frames)) for group in groups)
+        train, validation, test = (Split(group, range(frames)) for group in deal(count, seed))
         return Splits(train, validation, test, scoring_horizon(data, horizon))
     horizon = horizon or max(1, min(HORIZON_WHEN_LONG, frames // 8))
     held, gap = max(frames // 10, horizon + 1), max(1, min(horizon, frames // 20))

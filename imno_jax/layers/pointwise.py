@@ -91,3 +91,15 @@ class GatedMLP(nn.Module):
             z, gate = jnp.split(Affine(2 * self.width)(v), 2, axis=-1)
             v += gelu(z) * (1 + gate)
         return Affine(self.features, self.gain)(v)
+
+
+class Quadratic(nn.Module):
+    """x ↦ C (A x ⊙ B x), with affine maps and `width` products. It starts as zero."""
+
+    width: int
+    features: int
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        a, b = jnp.split(Affine(2 * self.width)(x), 2, axis=-1)
+        return Affine(self.features, gain=0.0)(a * b)

@@ -87,7 +87,7 @@ class FNOPlus(Model):
         return every.inverse(after if "bound" in self.without else self.bound(before, after), shape)
 
     def propagated(self, u: Field) -> Coefficients:
-        """The fluctuations of u and of P u, side by side, in the frame that moves with the means."""
+        """The fluctuations of u and of P u, side by side, in the frame that the means carry."""
         mean, unit, summary = describe(self.domain, u)
         c = self.every.forward((u - mean) / unit)
         if "propagator" in self.without:
@@ -100,7 +100,7 @@ class FNOPlus(Model):
 
     @nn.nowrap
     def calibrate(self, params: PyTree, before: Field, after: Field) -> PyTree:
-        """Start P from a least-squares fit and N at the size of what that leaves; whiten N's input."""
+        """Fit P by least squares, start N at the size of what that leaves, and whiten its input."""
         mean, unit, summary = describe(self.domain, before)
         pairs = ((u - mean) / unit for u in (before, after))
         weights, misfit = least_squares(self.domain, *pairs, summary)

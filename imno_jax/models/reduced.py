@@ -15,12 +15,12 @@ from imno_jax.layers.chart import Chart
 from imno_jax.layers.domain import Domain
 from imno_jax.layers.latent_ode import INTEGRATORS, integrate
 from imno_jax.layers.phase import wrapped
-from imno_jax.layers.pointwise import Affine, GatedMLP
+from imno_jax.layers.pointwise import Affine, GatedMLP, Quadratic
 from imno_jax.models.base import Extras, Model
 from imno_jax.models.manifold import Point
 from imno_jax.spectral import Modes
 
-DYNAMICS = ("ode", "koopman")
+DYNAMICS = ("ode", "quadratic", "koopman")
 HIDDEN = 32
 LANDMARKS = 256
 FARTHEST = 100.0
@@ -30,8 +30,9 @@ FARTHEST = 100.0
 class ReducedModel(Model):
     """u ≈ T_φ D(h), with (ḣ, φ̇) = f(h). Conserved means are coordinates that stay put.
 
-    With `dynamics="ode"`, f and D are networks. With "koopman", h also holds `latent` learnt
-    observables, and f and D are affine.
+    With `dynamics="ode"`, f and D are networks. With "quadratic", f is a polynomial of second
+    degree, which holds further from the data if it holds at all. With "koopman", h also has
+    `latent` learnt observables, and f and D are affine.
     """
 
     block: int = 0
@@ -82,7 +83,10 @@ class ReducedModel(Model):
             self.observables = GatedMLP(HIDDEN, self.latent, depth=2)
             self.slaved: nn.Module = Affine(self.chart.centre.size, gain=0.0)
         else:
-            self.nonlinear = GatedMLP(HIDDEN, len(self.moving), depth=2, gain=0.0)
+            sizes = HIDDEN, len(self.moving)
+            self.nonlinear = (
+                GatedMLP(*sizes, 2, 0.0) if self.dynamics == "ode" else Quadratic(*sizes)
+            )
             self.slaved = GatedMLP(HIDDEN, self.chart.centre.size, depth=1, gain=0.0)
 
     def encode(self, u: Field) -> Point:

@@ -54,7 +54,7 @@ def long_runs(problem: Problem, config: Config, model: Surrogate) -> Problem:
 
 
 def settled(config: Config) -> ManifoldConfig:
-    """By default the manifold takes a small share of the run, unless it was given runs of its own."""
+    """By default the manifold takes a small share of the run, and more if it has its own data."""
     asked, most = config.manifold, MOST_STEPS
     if asked.source is not None or asked.frames is not None:
         most *= 8

@@ -1,6 +1,5 @@
 """Calibrating, on validation data, when a fast-forward may leave the full model."""
 
-import jax
 import numpy as np
 
 from imno_jax.analysis.metrics import percent, relative_l2
@@ -51,7 +50,7 @@ def calibrate_switch(
             return float(threshold), (
                 f"It takes over below a residual of {percent(threshold)}, which {settled.sum()} of "
                 f"{len(runs)} validation runs reach, typically at step "
-                f"{np.median(first[settled]):.0f}. {STEPS} steps on it then err by {percent(error)}."
+                f"{np.median(first[settled]):.0f}. {STEPS} steps on it err by {percent(error)}."
             )
     return None, (
         f"It does not follow the validation runs to within {percent(tolerance)} for {STEPS} steps; "
@@ -71,5 +70,5 @@ def _errors(manifold: Reduction, runs: HostFrames, starts: np.ndarray) -> np.nda
 
 
 def _stays_in_range(manifold: Reduction, u: np.ndarray) -> bool:
-    h = jax.lax.fori_loop(0, LONG_RUN, lambda _, h: manifold.step(h)[0], manifold.encode(u)[0])
+    h = manifold.paths(manifold.encode(u)[0], LONG_RUN)
     return bool(np.abs(h).max() <= 2 * np.abs(manifold.landmarks).max())

@@ -1,0 +1,44 @@
+"""Every model at its default size: a rollout of 16 states on 256 points, for 40 steps."""
+
+from functools import partial
+
+import jax
+import numpy as np
+
+from bench.timing import median_seconds, row, seconds
+from imno_jax import MODELS, Surrogate
+from imno_jax.card import Card
+from imno_jax.config import TrainConfig
+from imno_jax.data.examination import Normalisation
+from imno_jax.description import Description
+from imno_jax.devices import put
+from imno_jax.layers.domain import Domain
+from imno_jax.models import build
+from imno_jax.models.rollout import initialise
+from imno_jax.training.loop import initial_state
+from imno_jax.training.updates import place, run_updates
+
+
+def untrained(name, shape, **settings):
+    network = build(name, Domain(shape, symmetric=tuple(range(len(shape)))), settings)
+    params = jax.jit(initialise, static_argnums=0)(network, jax.random.key(0))
+    return Surrogate(
+        params, network, Description(("u",), shape, Normalisation((0.0,), (1.0,))), Card()
+    )
+
+
+def training_step(model, windows):
+    config = TrainConfig(optimizer="adam", loss="squared", clip=0.0)
+    stacked = jax.tree.map(lambda x: np.asarray(x)[None], model.params)
+    weights, pool = place(initial_state(model.network, stacked, config).weights), put(windows)
+    picks = np.outer(np.arange(len(windows)), [1, 0])[None, None].astype(np.int32)
+    arguments = weights, pool, picks, np.float32([1e-6]), np.int32(1)
+    return lambda: run_updates(model.network, config, windows.shape[1] - 1, *arguments)
+
+
+def rows():
+    u0 = np.random.default_rng(0).standard_normal((16, 256, 1), np.float32)
+    for name in MODELS:
+        call = partial(untrained(name, (256,)).rollout, u0, 40)
+        first, later = seconds(call), median_seconds(call)
+        yield row(f"rollout of {name}", None, later, None, ours_compile_s=first - later)

@@ -1,0 +1,152 @@
+"""The same FNO in imno-jax and in neuraloperator: training steps and rollouts.
+
+Both run the same weights in float32, which is checked first. The peer's time is the better of
+eager and compiled.
+"""
+
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+import torch
+from neuralop.models import FNO
+
+from bench.models import training_step, untrained
+from bench.timing import compare
+from imno_jax.training.plan import operations
+
+WINDOW = 10
+DEVICE = "cpu" if jax.default_backend() == "cpu" else "cuda"
+torch.backends.cudnn.allow_tf32 = False
+
+
+@dataclass(frozen=True)
+class Size:
+    name: str
+    shape: tuple[int, ...]
+    width: int
+    modes: int
+    batch: int
+    steps: int
+    rollout_batches: tuple[int, ...] = (1, 64)
+
+
+PAPER_SIZES = [Size("1D", (256,), 64, 24, 32, 40), Size("2D", (64, 64), 20, 12, 5, 5)]
+OTHER_SIZES = [
+    Size("1D, odd grid", (255,), 64, 24, 32, 10),
+    Size("1D, tenfold grid", (2560,), 64, 24, 4, 2),
+    Size("2D, odd grid", (45, 63), 20, 12, 5, 2),
+    Size("2D, tenfold grid", (200, 200), 20, 12, 2, 2, rollout_batches=(1, 8)),
+]
+
+
+def peer_model(size, params):
+    """neuraloperator's FNO, given our weights. It halves the last axis and we the first."""
+    peer = FNO(
+        n_modes=(2 * size.modes,) * (len(size.shape) - 1) + (2 * size.modes - 2,),
+        in_channels=1,
+        out_channels=1,
+        hidden_channels=size.width,
+        n_layers=4,
+        use_channel_mlp=False,
+        positional_embedding=None,
+        lifting_channel_ratio=0,
+        projection_channel_ratio=128 / size.width,
+    )
+    params = jax.tree.map(np.array, params)
+    stack, head = params["FourierStack_0"], params["MLP_0"]
+    values = {"lifting.fcs.0.weight": stack["lift"][0], "lifting.fcs.0.bias": stack["lift"][1]}
+    for i in range(2):
+        values[f"projection.fcs.{i}.weight"] = head[f"Affine_{i}"]["kernel"].T
+        values[f"projection.fcs.{i}.bias"] = head[f"Affine_{i}"]["bias"]
+    for i in range(4):
+        layer = stack[f"FourierLayer_{i}"]
+        spectral = layer["spectral"][..., : size.width] + 1j * layer["spectral"][..., size.width :]
+        if len(size.shape) == 2:
+            spectral = np.fft.fftshift(spectral, axes=1)
+            spectral[0, 0] *= 2  # this mode's conjugate is not kept; we count it, the peer does not
+        values[f"fno_blocks.convs.{i}.weight.tensor"] = spectral.T.swapaxes(0, 1)
+        values[f"fno_blocks.convs.{i}.bias"] = layer["bias"]
+        values[f"fno_blocks.fno_skips.{i}.conv.weight"] = layer["kernel"].T
+    for name, weights in peer.named_parameters():
+        weights.data.copy_(torch.from_numpy(np.array(values[name])).reshape(weights.shape))
+
+    def layer(v, index, output_shape=None):
+        # Without its channel MLP the peer applies each GELU twice. We spare it the second.
+        v = peer.fno_blocks.convs[index](v) + peer.fno_blocks.fno_skips[index](v)
+        return torch.nn.functional.gelu(v) if index < 3 else v
+
+    peer.fno_blocks.forward = layer
+    return peer.to(DEVICE)
+
+
+def to_peer(u):
+    """(batch, *space, 1) as (batch, 1, *reversed space)."""
+    return torch.from_numpy(np.array(np.moveaxis(u.T, -1, 0), order="C")).to(DEVICE)
+
+
+def check_same_function(ours, peer, u):
+    with torch.no_grad():
+        theirs = peer(to_peer(u))
+    difference = torch.linalg.norm(to_peer(np.asarray(ours(u))) - theirs) / theirs.std()
+    assert difference / theirs.numel() ** 0.5 < 1e-3, f"The models differ by {difference}."
+
+
+def peer_training_step(peer, windows):
+    frames = [to_peer(windows[:, t]) for t in range(WINDOW + 1)]
+    optimizer = torch.optim.Adam(peer.parameters(), 1e-6, foreach=True)
+
+    def step():
+        u, loss = frames[0], 0
+        for truth in frames[1:]:
+            u = peer(u)
+            loss = loss + torch.nn.functional.mse_loss(u, truth)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        return loss.item()  # waits for an accelerator
+
+    return step
+
+
+def peer_rollout(peer, u0, steps):
+    @torch.no_grad()
+    def rollout():
+        frames = [to_peer(u0)]
+        for _ in range(steps):
+            frames.append(peer(frames[-1]))
+        return torch.stack(frames, 1).cpu()
+
+    return rollout
+
+
+def products(call, *arguments):
+    return operations(jax.make_jaxpr(call)(*arguments).jaxpr, traffic=False)
+
+
+def rows(size, compile_peer):
+    rng = np.random.default_rng(0)
+    ours = untrained("fno", size.shape, width=size.width, modes=size.modes)
+    peers = {"neuraloperator, eager": peer_model(size, ours.params)}
+    check_same_function(ours, *peers.values(), rng.standard_normal((2, *size.shape, 1), "f"))
+    if compile_peer:
+        torch.compiler.reset()
+        torch._dynamo.config.recompile_limit = 64
+        compiled = torch.compile(peer_model(size, ours.params), dynamic=False)
+        peers["neuraloperator, compiled"] = compiled
+    windows = rng.standard_normal((size.batch, WINDOW + 1, *size.shape, 1), np.float32)
+    step = training_step(ours, windows)
+    yield compare(
+        f"training step, {size.name}, batch {size.batch}, {WINDOW} steps",
+        step,
+        {kind: peer_training_step(peer, windows) for kind, peer in peers.items()},
+        products(step) * jax.device_count(),  # the program is that of one device
+    )
+    for batch in size.rollout_batches:
+        u0 = rng.standard_normal((batch, *size.shape, 1), np.float32)
+        yield compare(
+            f"rollout, {size.name}, batch {batch}, {size.steps} steps",
+            lambda u0=u0: ours.rollout(u0, size.steps),
+            {kind: peer_rollout(peer, u0, size.steps) for kind, peer in peers.items()},
+            products(lambda u0: ours.rollout(u0, size.steps), u0),
+        )

@@ -1,0 +1,77 @@
+"""Check the solvers and models in float32 on the accelerator against float64 on the CPU.
+
+Products in TF32 or bfloat16 would show as errors of 1e-3 or more.
+"""
+
+import argparse
+import sys
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import imno_jax
+from bench.models import untrained
+from imno_jax.data.generation import trajectories
+from imno_jax.run import hardware
+
+TOLERANCE = 2e-4
+SOLVERS = ("burgers", "nonlocal_burgers_forced", "ks_8pi", "cns_1d", "kolmogorov", "flame_ms_10")
+SHIPPED = ("burgers", "ks_4pi", "kolmogorov")
+
+
+def distance(function, *arguments):
+    """The relative L2 distance between the two results, over all of their arrays."""
+
+    def result(dtype):
+        leaves = jax.tree.leaves(
+            function(*jax.tree.map(lambda x: jnp.asarray(np.asarray(x), dtype), arguments))
+        )
+        return np.concatenate([np.asarray(x, float).ravel() for x in leaves])
+
+    single = result(jnp.float32)
+    with jax.default_device(jax.devices("cpu")[0]), jax.enable_x64(True):
+        double = result(jnp.float64)
+    return np.linalg.norm(single - double) / np.linalg.norm(double)
+
+
+def states(case):
+    return trajectories(replace(imno_jax.CASES[case], frames=2), 0, np.arange(2))[:, 0]
+
+
+def forecast(model, u0):
+    return model.forecast(u0, 3)
+
+
+def gradient(model, u0):
+    return jax.jit(jax.grad(lambda model: jnp.sum(forecast(model, u0).frames ** 2)))(model)
+
+
+def checks():
+    for case in SOLVERS:
+        yield (
+            f"solver of {case}",
+            lambda u0, case=case: imno_jax.simulate(case, u0, 3),
+            states(case),
+        )
+    for name in imno_jax.MODELS:
+        yield f"forecast of {name}", forecast, untrained(name, (256,)), states("ks_8pi")
+    for case in SHIPPED:
+        yield f"shipped {case}", forecast, imno_jax.load(case), states(case)
+    yield "gradient of fno", gradient, untrained("fno", (64, 64)), states("kolmogorov")
+    yield "gradient of shipped ks_4pi", gradient, imno_jax.load("ks_4pi"), states("ks_4pi")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cpu", action="store_true", help="run even without an accelerator")
+    if not parser.parse_args().cpu and jax.default_backend() == "cpu":
+        sys.exit("error: JAX finds no accelerator here.")
+    print(f"{hardware()}; JAX {jax.__version__}")
+    failures = 0
+    for name, *check in checks():
+        error = distance(*check)
+        failures += not error < TOLERANCE
+        print(f"{name:<40}{error:9.1e}  {'ok' if error < TOLERANCE else 'FAILED'}", flush=True)
+    sys.exit(failures > 0)

@@ -1,0 +1,99 @@
+"""Long rollouts of the shipped models: python experiments/stability.py [CASE ...].
+
+Each model runs from fresh initial states. Where the solutions stay lively, the solver runs as long
+and the statistics of the second half are compared. Elsewhere it follows two runs for a tenth of the
+way. The results go to results/stability, from which tables.py draws the figures.
+"""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+import imno_jax
+from imno_jax.analysis import metrics, statistics
+from imno_jax.data.generation import trajectories
+from imno_jax.devices import start
+from imno_jax.files import write_json
+
+RESULTS = Path(__file__).parent / "results/stability"
+STEPS, EVERY, SEED = 4000, 20, 31415
+
+
+def late_statistics(runs, case):
+    """Each run's mean square, autocorrelation times that, and front size, over its second half."""
+    late = runs[:, runs.shape[1] // 2 :]
+    squares = np.mean(late**2, axis=tuple(range(1, late.ndim)), dtype=float)
+    correlations = np.stack([statistics.autocorrelation(run[None])[:, 0] for run in late])
+    each = {"squares": squares, "covariances": squares[:, None] * correlations}
+    if "beta" in case.physics:
+        each["front"] = statistics.front_size(late, case.physics["beta"]).mean(axis=1)
+    return each
+
+
+def pooled(each, rows=slice(None)):
+    means = {key: values[rows].mean(axis=0) for key, values in each.items()}
+    correlation = means.pop("covariances") / means["squares"]
+    return {"rms": np.sqrt(means.pop("squares")), "autocorrelation": correlation, **means}
+
+
+def gaps(ours, theirs):
+    """Relative for the RMS and the front; the largest at any lag for the autocorrelation."""
+    scales = {key: 1 if key == "autocorrelation" else value for key, value in theirs.items()}
+    return {key: float(np.max(np.abs(ours[key] - theirs[key]) / scales[key])) for key in ours}
+
+
+def sampling_spread(each):
+    """The gaps that 95% of pairs of resampled sets of the solver's own runs stay within."""
+    count = len(each["squares"])
+    pairs = np.random.default_rng(0).integers(count, size=(400, 2, count))
+    found = [gaps(pooled(each, a), pooled(each, b)) for a, b in pairs]
+    return {key: float(np.percentile([x[key] for x in found], 95)) for key in found[0]}
+
+
+def variation(runs):
+    """The RMS deviation of the first channel from its spatial mean, by kept frame."""
+    return np.sqrt(runs[..., 0].var(axis=tuple(range(2, runs.ndim - 1))).mean(axis=0)).tolist()
+
+
+def measure(name):
+    case, model = imno_jax.CASES[name], imno_jax.load(name)
+    steps, every = (40, 1) if name == "kolmogorov_turbulent" else (STEPS, EVERY)
+    rows, lively = np.arange(32 if case.grid.ndim == 1 else 8), "flame" in name or name == "ks_8pi"
+    u0 = trajectories(replace(case, frames=2), SEED, rows)[:, 0]
+    ours = np.asarray(model.rollout(u0, steps, every=every))
+    followed, frames = (rows, steps + 1) if lively else (rows[:2], max(40, steps // 10) + 1)
+    theirs = trajectories(replace(case, frames=frames), SEED, followed)[:, ::every]
+    largest = np.abs([ranges["values"] for ranges in model.card.valid.values()]).max()
+    unbounded = replace(model, network=model.network.clone(without=("bound",)))
+    states = np.concatenate(ours[:, 1 :: max(1, ours.shape[1] // 25)])
+    held = metrics.relative_l2(*(m.rollout(states, 1)[:, 1:] for m in (model, unbounded))) > 1e-5
+    result = {
+        "runs": len(rows),
+        "steps": steps,
+        "every": every,
+        "diverged": int(metrics.diverged(ours, largest).sum()),
+        "peak_over_data": float(np.abs(ours).max() / largest),
+        "share_at_bound": float(held.mean()),
+        "variation": {"model": variation(ours[followed]), "solver": variation(theirs)},
+    }
+    if lively:
+        each = {"model": late_statistics(ours, case), "solver": late_statistics(theirs, case)}
+        result["gaps"] = gaps(*map(pooled, each.values()))
+        result["spread"] = sampling_spread(each["solver"])
+        result["autocorrelation"] = {
+            k: pooled(x)["autocorrelation"].tolist() for k, x in each.items()
+        }
+    return result
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=list(imno_jax.CASES))
+    cases = parser.parse_args().cases
+    start(all_cores=True)
+    for name in cases:
+        result = measure(name)
+        write_json(RESULTS / f"{name}.json", result)
+        print(name, {k: v for k, v in result.items() if k not in ("variation", "autocorrelation")})
