@@ -32,7 +32,7 @@ RUNS = {
     "kcnn": {"model": "kcnn", "windows": 5, "block": 5, "batch": 4, "levels": 5},
     "no propagator": {"without": "propagator"},
     "no stencils": {"radius": 0},
-    "no gates": {"without": "gates"},
+    "no gates": {"activation": "gelu"},
     "no conservation": {"without": "conservation"},
     "Adam for SOAP": {"optimizer": "adam"},
 }

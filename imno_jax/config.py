@@ -52,6 +52,7 @@ class ModelConfig:
     modes: int | None = _setting(least=1)
     layers: int | None = _setting(least=1)
     radius: int | None = _setting(least=0)
+    activation: str | None = _setting(choices=("gated", "gelu", "product"))
     without: tuple[str, ...] | None = None
     block: int | None = _setting(least=0)
     latent: int | None = _setting(least=1)

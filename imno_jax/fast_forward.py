@@ -36,13 +36,20 @@ def settle_and_coast(
         yield frames[:, (-done - 1) % every : steps - done : every]
         done += CHECK_EVERY
 
-    count = max(1, min(steps // every, 256, COAST_VALUES // u.size))
+    # An odd count: transposing a power of two of frames would thrash the cache.
+    count, ready = min(steps // every, 256, COAST_VALUES // u.size) | 1, None
     while (left := steps // every - done // every) > 0:
         gaps = np.where(np.arange(count) < left, every, 0).astype(np.int32)
         gaps[0] -= done % every
         point, frames = coast(manifold, point, gaps, shape)
-        yield np.asarray(frames)[:, :left]
-        done += int(gaps.sum())
+        if ready is not None:  # the caller deals with these while the next ones are computed
+            yield np.asarray(ready)
+        ready, done = (
+            frames if left >= count else np.asarray(frames)[:, :left],
+            done + int(gaps.sum()),
+        )
+    if ready is not None:
+        yield np.asarray(ready)
 
 
 @jax.jit

@@ -2,4 +2,6 @@ from imno_jax import config_dict
 
 
 def get_config():
-    return config_dict("flame_ms_40", steps=45_000, rate=5e-3, radius=8, modes=8, batch=8)
+    return config_dict(
+        "flame_ms_40", steps=40_000, rate=5e-3, radius=8, modes=8, batch=8, shares=(9, 1)
+    )

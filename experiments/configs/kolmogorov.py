@@ -4,11 +4,13 @@ from imno_jax import config_dict
 def get_config():
     return config_dict(
         "kolmogorov",
-        steps=7_000,
+        activation="product",
+        steps=6_000,
         rate=5e-3,
         radius=1,
         modes=6,
         layers=3,
         batch=2,
-        manifold={"frames": 100, "runs": 200},
+        shares=(19, 1),
+        manifold={"frames": 100, "runs": 100, "steps": 6_000},
     )

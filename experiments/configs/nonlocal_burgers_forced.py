@@ -4,12 +4,13 @@ from imno_jax import config_dict
 def get_config():
     return config_dict(
         "nonlocal_burgers_forced",
-        steps=12_000,
+        activation="product",
+        steps=10_000,
         rate=5e-3,
         radius=2,
         windows=(1, 12),
-        shares=(9, 1),
+        shares=(19, 1),
         dynamics="quadratic",
         integrator="rk4",
-        manifold={"frames": 600, "steps": 10_000},
+        manifold={"frames": 600, "steps": 8_000},
     )

@@ -11,13 +11,16 @@ from imno_jax.layers.pointwise import Affine, gelu, pointwise, uniform
 from imno_jax.layers.stencil import Gather, Scatter
 from imno_jax.spectral import Modes
 
+ACTIVATIONS = ("gated", "gelu", "product")
+
 
 class Corrector(nn.Module):
     """Stencils on the way in and out, and between them layers v ↦ v + σ(z) + z ⊙ tanh(G v).
 
     z is a Fourier layer of v, scaled and shifted by `condition`. The stencils serve the fine scales
     and the Fourier layers the distant ones. σ suits sharp fronts, and the product with a gate G
-    forms the quadratic terms that most equations have.
+    forms the quadratic terms that most equations have. That is the "gated" activation. "gelu" has
+    no gate. "product" is z ⊙ (1 + G v) alone: a polynomial, which fits smooth dynamics sooner.
     """
 
     modes: Modes
@@ -25,7 +28,7 @@ class Corrector(nn.Module):
     depth: int
     radius: int
     outputs: int
-    gated: bool = True
+    activation: str
 
     @nn.compact
     def __call__(self, fields: Field, coordinates: Field, condition: Latent) -> Field:
@@ -42,5 +45,10 @@ class Corrector(nn.Module):
             z = FourierLayer(self.modes, width)(v) if index else Affine(width)(v)
             gamma, beta = jnp.split(Affine(2 * width, gain=0.0)(condition), 2, axis=-1)
             z = (1 + jnp.tanh(gamma)) * z + beta
-            v += gelu(z) + z * jnp.tanh(Affine(width, 0.5)(v) / 2) if self.gated else gelu(z)
+            if self.activation == "gelu":
+                v += gelu(z)
+            elif self.activation == "gated":
+                v += gelu(z) + z * jnp.tanh(Affine(width, 0.5)(v) / 2)
+            else:
+                v += z * (1 + Affine(width, 0.5)(v)) / 2
         return Scatter(self.outputs, -(-self.radius // 3))(v)

@@ -25,6 +25,9 @@ class Propagator(nn.Module):
     A takes the stiff linear dynamics, so that the network need not. b is a steady forcing, present
     only where it breaks no symmetry. With several channels an MLP gives B on the `low` modes: that
     is what learns waves whose speed differs between samples, such as sound.
+
+    A and b start from a least-squares fit, and train in units of what that fit misses. In any
+    larger unit, the optimiser's jitter would swamp the modes that the fit has nearly right.
     """
 
     domain: Domain
@@ -33,16 +36,16 @@ class Propagator(nn.Module):
     def setup(self) -> None:
         channels, zeros = self.domain.channels, nn.initializers.zeros
         counts = Modes.every(self.domain.periodic_shape).counts
-        self.linear = self.param("linear", zeros, (2, *counts, 1, channels, channels))
-        if self.domain.asymmetric:
-            self.forcing = self.param("forcing", zeros, (2, *counts, 1, channels))
+        shape = (*counts, 1, channels + 1, channels)  # the rows of A, and then b
+        fitted, learnt = (self.param(name, zeros, (2, *shape)) for name in ("fitted", "learnt"))
+        self.affine = jax.lax.complex(*fitted + self.param("leeway", zeros, shape) * learnt)
         if self.domain.symmetric:
             self.velocity = self.param("velocity", zeros, (channels, self.domain.ndim))
         if channels > 1:
             self.correction = MLP((64, 64, 2 * channels**2), gain=0.0)
 
     def __call__(self, c: Coefficients, means: Means) -> Coefficients:
-        result = _apply(jax.lax.complex(*self.linear), c)
+        result = _apply(self.affine, c)
         if self.domain.channels > 1:
             low = np.ix_(*self.low.axes)
             result = result.at[low].add(self.waves(c[low], means))
@@ -56,7 +59,7 @@ class Propagator(nn.Module):
         """b, which a call leaves out."""
         if not self.domain.asymmetric:
             return 0.0
-        return jax.lax.complex(*self.forcing) * _forceable(self.domain)
+        return self.affine[..., -1, :] * _forceable(self.domain)
 
     def drift(self, means: Means) -> Phases:
         """How far the means carry the whole field in one step, as a mean velocity does."""
@@ -104,12 +107,11 @@ def least_squares(
     # The ridge sets to zero the modes that hold only rounding error.
     ridge = 1e-10 * len(means) * np.eye(x.shape[-1])
     solution = np.linalg.solve(adjoint @ x + ridge, adjoint @ y)
-    pairs = np.stack([solution.real, solution.imag])
-    weights["linear"] = pairs[..., None, :-1, :]
-    if domain.asymmetric:
-        weights["forcing"] = pairs[..., -1:, :]
-    misfit = np.sqrt(2 * np.sum(np.abs(y - x @ solution) ** 2, axis=domain.space).mean(axis=0))
-    return weights, misfit
+    given, missed = (np.mean(np.abs(c) ** 2, axis=-2) for c in (x, y - x @ solution))
+    leeway = np.sqrt(missed[..., None, :] / (given[..., None] + missed[..., None, :] + 1e-30))
+    weights["fitted"] = np.stack([solution.real, solution.imag])[..., None, :, :]
+    weights["leeway"] = leeway[..., None, :, :]
+    return weights, np.sqrt(2 * missed.sum(axis=domain.space))
 
 
 def _fit_velocity(domain: Domain, x: np.ndarray, y: np.ndarray, means: np.ndarray) -> np.ndarray:

@@ -11,14 +11,14 @@ from jax import Array
 from imno_jax.arrays import Coefficients, Field, Latent, PyTree
 from imno_jax.errors import check_name
 from imno_jax.layers.bound import Bound
-from imno_jax.layers.corrector import Corrector
+from imno_jax.layers.corrector import ACTIVATIONS, Corrector
 from imno_jax.layers.domain import Domain, positions, with_channels
 from imno_jax.layers.propagator import Means, Propagator, least_squares
 from imno_jax.layers.stencil import patches, whitening
 from imno_jax.models.base import Model
 from imno_jax.spectral import Modes, resample
 
-PARTS = ("propagator", "gates", "conservation", "bound")
+PARTS = ("propagator", "conservation", "bound")
 WHITENING_POINTS = 2**17
 
 
@@ -34,29 +34,31 @@ class FNOPlus(Model):
     modes: int = 24
     layers: int = 4
     radius: int = 12
+    activation: str = "gated"
     without: tuple[str, ...] = ()
 
     trains_coarse: ClassVar[bool] = True
-    fixed: ClassVar[tuple[str, ...]] = ("bound", "whitening")
+    fixed: ClassVar[tuple[str, ...]] = ("bound", "whitening", "fitted", "leeway")
 
     @classmethod
     def defaults(cls, domain: Domain) -> dict[str, Any]:
         width, modes, radius = (32, 24, 12) if domain.ndim == 1 else (16, 8, 2)
         most = Modes.most(domain.periodic_shape)
         sizes = {"width": width, "modes": min(modes, most), "radius": min(radius, most // 4)}
-        return sizes | {"layers": 4, "without": ()}
+        return sizes | {"layers": 4, "activation": "gated", "without": ()}
 
     @property
     def every(self) -> Modes:
         return Modes.every(self.domain.periodic_shape)
 
     def setup(self) -> None:
+        check_name(self.activation, ACTIVATIONS, "activation")
         for part in self.without:
             check_name(part, PARTS, "part of the model")
         modes, channels = Modes.lowest(self.modes, self.domain.periodic_shape), self.domain.channels
         sizes = self.width, self.layers, self.radius, 2 * channels
         self.propagator = Propagator(self.domain, modes)
-        self.corrector = Corrector(modes, *sizes, gated="gates" not in self.without)
+        self.corrector = Corrector(modes, *sizes, self.activation)
         self.bound = Bound(self.every)
         self.log_gain = self.param("log_gain", nn.initializers.zeros, (channels,))
 

@@ -14,6 +14,9 @@ from imno_jax.models.manifold import Point
 from imno_jax.models.reduced import ReducedModel
 from imno_jax.spectral import Modes, resample
 
+INFLUENCE = 0.1
+"""Where the manifold explains little, h and φ are noise to N, and it is quicker to ignore them."""
+
 FAINT = 0.05
 """A first mode this small, in normalised units, leaves the phase half trusted."""
 
@@ -60,7 +63,7 @@ class IMNOPlus(FNOPlus):
         trust = jnp.prod(power / (power + FAINT**2), axis=-1, keepdims=True)
         waves = jnp.cos(phase_angles(u, point.phases, domain.symmetric))
         h = point.h[:, domain.channels : self.manifold.make_chart().size]
-        u = self.step(u, trust * waves, trust * h)
+        u = self.step(u, INFLUENCE * trust * waves, INFLUENCE * trust * h)
         return self.manifold.advance(point), resample(u, given.shape[:-2], first_axis=0)
 
     def decode(self, state: tuple[Point, Field]) -> tuple[Field, Extras]:

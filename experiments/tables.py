@@ -1,0 +1,263 @@
+"""Write the docs' tables and stability figures from results/: python experiments/tables.py.
+
+A page marks the place of a table with <!-- table: NAME --> and <!-- end -->.
+"""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from imno_jax import CASES
+from imno_jax.analysis.figures import draw_curves, panels
+from imno_jax.analysis.metrics import percent
+from imno_jax.files import read_json
+from imno_jax.papers import published
+
+RESULTS = Path(__file__).parent / "results"
+DOCS = RESULTS.parent.parent / "docs"
+PAGES = [DOCS.parent / "README.md", *(DOCS / f"{x}.md" for x in ("results", "manifold", "speed"))]
+HEADLINES = ("burgers", "ks_8pi", "cns_1d", "kolmogorov", "flame_ks_10", "flame_ms_40")
+GOALS = {"training": 4, "rollout": 5, "data": 2, "time": 100}
+
+
+def by_case(folder, suffix=""):
+    files = {case: RESULTS / folder / f"{case}{suffix}.json" for case in CASES}
+    return {case: read_json(file) for case, file in files.items() if file.exists()}
+
+
+def timings(part):
+    return read_json(RESULTS / f"speed/{part}.json")
+
+
+def figures(values, digits=2):
+    return (
+        ", ".join(np.format_float_positional(x, digits, False, False, "-") for x in values)
+        or "none"
+    )
+
+
+def errors(run, horizons):
+    return [100 * run["test"]["rel_l2_up_to_step"][steps - 1] for steps in horizons]
+
+
+def accuracy():
+    yield (
+        "Case",
+        "Steps",
+        "Published, %",
+        "Ours, %",
+        "Times lower",
+        "Median, %",
+        "Parameters",
+        "Minutes",
+    )
+    for case, run in by_case("zoo", "-0").items():
+        theirs = published(case)
+        horizons = list(theirs) or [run["test"]["steps"] // 2, run["test"]["steps"]]
+        ours = errors(run, horizons)
+        yield (
+            f"`{case}`",
+            figures(horizons),
+            figures(theirs.values(), 4),
+            figures(ours),
+            figures(a / b for a, b in zip(theirs.values(), ours, strict=False)),
+            figures([100 * run["test"]["median_rel_l2"]]),
+            f"{run['parameters']:,}",
+            f"{run['train_seconds'] / 60:.1f}",
+        )
+
+
+def headlines():
+    yield "Case", "Steps", "Best in the papers", "imno-jax", "Minutes on one core"
+    for case in HEADLINES:
+        run, (steps, theirs) = by_case("zoo", "-0")[case], max(published(case).items())
+        ours = figures(errors(run, [steps]))
+        yield f"`{case}`", steps, f"{theirs}%", f"{ours}%", f"{run['train_seconds'] / 60:.0f}"
+
+
+def seeds():
+    yield "Case", "Steps", "Seed 0", "Seed 1", "Seed 2"
+    for case in by_case("zoo", "-2"):
+        runs = [by_case("zoo", f"-{seed}")[case] for seed in range(3)]
+        yield (
+            f"`{case}`",
+            figures(published(case)),
+            *(figures(errors(x, published(case))) for x in runs),
+        )
+
+
+def other_solver():
+    yield "Model", "Trajectories", "Steps", "Error", "Median"
+    for case, x in read_json(RESULTS / "pdebench.json").items():
+        yield (
+            f"`{case}`",
+            x["forecasts"],
+            x["steps"],
+            percent(x["rel_l2"]),
+            percent(x["median_rel_l2"]),
+        )
+
+
+def stability():
+    yield (
+        "Case",
+        "Diverged",
+        "Peak over the data's",
+        "At the bound",
+        "RMS",
+        "Front",
+        "Autocorrelation",
+    )
+    for case, x in by_case("stability").items():
+        forms = {"rms": ".1%", "front": ".1%", "autocorrelation": ".3f"}
+        gaps = [
+            f"{x['gaps'][key]:{form}} ({x['spread'][key]:{form}})"
+            if key in x.get("gaps", {})
+            else ""
+            for key, form in forms.items()
+        ]
+        diverged = f"{x['diverged']} of {x['runs']}"
+        yield (
+            f"`{case}`",
+            diverged,
+            f"{x['peak_over_data']:.2f}",
+            f"{x['share_at_bound']:.1%}",
+            *gaps,
+        )
+
+
+def families():
+    results = by_case("families")
+    yield "Model", *(f"`{case}`" for case in results)
+    for name in next(iter(results.values())):
+        cells = (f"{percent(x[name]['error'])} ({x[name]['updates']:,})" for x in results.values())
+        yield name if " " in name else f"`{name}`", *cells
+
+
+def fast_forward():
+    yield "Case", "Full model", "Solver", "Fast-forward", "Over the model", "Over the solver"
+    for case, x in by_case("manifolds").items():
+        fast = x["fast_s"], x["fast_every_100_s"]
+        ratios = (figures(x[key] / each for each in fast) for key in ("full_s", "solver_s"))
+        yield (
+            f"`{case}`",
+            *(f"{figures(t)} s" for t in ([x["full_s"]], [x["solver_s"]], fast)),
+            *ratios,
+        )
+
+
+def manifold_errors():
+    yield "Case", "Steps", "Full model", "Fast-forward", "20 settled steps", "Dimension"
+    for case, x in by_case("manifolds").items():
+        pairs = (
+            f"{percent(x[k]['mean'])} ({percent(x[k]['median'])})"
+            for k in ("full", "fast", "settled")
+        )
+        yield f"`{case}`", x["steps"], *pairs, x["dimension"]
+
+
+def equilibria():
+    yield "Case", "Unstable directions", "Distance from the solver's", "Speed", "The solver's speed"
+    for case, results in by_case("manifolds").items():
+        for x in results.get("equilibria", []):
+            speeds = (f"{round(x[key], 4) + 0:.4f}" for key in ("speed", "solver_speed"))
+            yield f"`{case}`", x["unstable_directions"], percent(x["distance"]), *speeds
+
+
+def operators():
+    yield "Work", "Ours, s", "Peer, s", "Ratio", "Goal", "Matrix rate", "Compiling, s", "Memory, MB"
+    for x in timings("operators") + timings("sizes"):
+        yield (
+            x["name"],
+            *(figures([x[key]], 3) for key in ("ours_s", "peer_s")),
+            f"{x['peer_s'] / x['ours_s']:.1f}",
+            GOALS[x["name"].replace(",", "").split()[0]],
+            f"{x['share_of_matrix_rate']:.0%}",
+            *(
+                f"{x[f'ours_{key}']:.0f}, {x[f'peer_{key}']:.0f}"
+                for key in ("compile_s", "peak_mb")
+            ),
+        )
+
+
+def solvers():
+    yield "Work", "Ours, s", "Peer, s", "Ratio", "Goal", "Errors", "The peer's settings"
+    for x in timings("solvers"):
+        times, ratio = (
+            (figures([x[key]]) for key in ("ours_s", "peer_s")),
+            x["peer_s"] / x["ours_s"],
+        )
+        both = f"{x['ours_error']:.0e}, {x['peer_error']:.0e}"
+        yield (
+            x["name"].split(", ", 1)[1],
+            *times,
+            f"{ratio:.1f}",
+            GOALS["data"],
+            both,
+            x["peer"].split(", ", 1)[1],
+        )
+
+
+def learning():
+    yield "Case", "Published", "Ours", "Peer, in ten times as long"
+    for x in timings("learning"):
+        sides = (
+            f"{percent(x[f'{side}_error'])} after {x[f'{side}_s']:.0f} s and {x[f'{side}_updates']:,} updates"
+            for side in ("ours", "peer")
+        )
+        yield f"`{x['name'].split()[-1]}`", percent(x["target"]), *sides
+
+
+def scaling():
+    yield "Work", "Times as long"
+    for x in timings("scaling"):
+        yield x["name"], f"{x['ours_s'] / x['peer_s']:.1f}"
+
+
+def models():
+    yield "Model", "Rollout, s", "Compiling, s"
+    for x in timings("models"):
+        yield f"`{x['name'].split()[-1]}`", figures([x["ours_s"]]), f"{x['ours_compile_s']:.1f}"
+
+
+def commands():
+    yield "Command", "First time, s", "Again, s"
+    for x in timings("commands"):
+        yield f"`{x['name']}`", f"{x['ours_first_s']:.1f}", f"{x['ours_s']:.1f}"
+
+
+def filled(page):
+    def table(match):
+        head, *rows = (f"| {' | '.join(map(str, row))} |" for row in globals()[match[1]]())
+        lines = [head, "|---" * (head.count("|") - 1) + "|", *rows]
+        return "\n".join([f"<!-- table: {match[1]} -->", *lines, "<!-- end -->"])
+
+    return re.sub(r"<!-- table: (\w+) -->.*?<!-- end -->", table, page, flags=re.DOTALL)
+
+
+def draw(key, xlabel, ylabel):
+    results = {case: x for case, x in by_case("stability").items() if key in x}
+    figure, grid = panels(-(-len(results) // 4), 4, (3.0, 2.1))
+    for axes, (case, x) in zip(grid.ravel(), results.items(), strict=False):
+        unit = x["every"] if key == "variation" else 1
+        named = {"truth": x[key]["solver"], "model": x[key]["model"]}
+        draw_curves(axes, {k: (unit * np.arange(len(y)), y) for k, y in named.items()}, title=case)
+        axes.get_legend().remove()
+        if key == "variation":
+            axes.set_ylim(bottom=0)
+    for axes in grid.ravel()[len(results) :]:
+        axes.remove()
+    figure.supxlabel(xlabel)
+    figure.supylabel(ylabel)
+    figure.legend(
+        grid[0, 0].lines, ["solver", "model"], loc="outside upper center", ncols=2, frameon=False
+    )
+    figure.savefig(DOCS / f"figures/long-run-{key}.png", dpi=80)
+
+
+if __name__ == "__main__":
+    for page in PAGES:
+        page.write_text(filled(page.read_text(encoding="utf-8")), encoding="utf-8")
+    draw("variation", "step", "RMS about the spatial mean")
+    draw("autocorrelation", "distance (cells)", "autocorrelation")
