@@ -80,6 +80,7 @@ class TrainConfig:
     early: float | None = _setting(least=0, most=1)
     stride: int = _setting(1, least=1)
     coarsen: bool | None = None
+    points: int | None = _setting(least=4)
     optimizer: str = _setting("soap", choices=("soap", "muon", "adam"))
     rate: float = _setting(3e-3, above=0)
     halvings: int | None = _setting(least=0)

@@ -121,7 +121,14 @@ def pose(data: Trajectories, config: Config, start: Surrogate | None = None) -> 
         return _adopt(start, Problem(data, splits, description, start.network), domain)
     network = build(config.model.name, domain, config.model.chosen)
     coarsen = network.trains_coarse if config.train.coarsen is None else config.train.coarsen
-    if coarsen and not network.fixed_grid:
+    if points := config.train.points:
+        if network.fixed_grid:
+            raise InputError(
+                f"{config.model.name} runs on one grid, so train.points cannot be set."
+            )
+        shape = tuple(min(n, points) if a in periodic else n for a, n in enumerate(inner.shape))
+        network = build(config.model.name, replace(domain, shape=shape), config.model.chosen)
+    elif coarsen and not network.fixed_grid:
         starts = sample_windows(inner, splits.train, 1, first_frame=1, most=256)
         shape = examination.coarsest_shape(
             np.concatenate([pairs[:256], starts]),
