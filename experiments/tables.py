@@ -203,7 +203,8 @@ def learning():
     yield "Case", "Published", "Ours", "Peer, in ten times as long"
     for x in timings("learning"):
         sides = (
-            f"{percent(x[f'{side}_error'])} after {x[f'{side}_s']:.0f} s and {x[f'{side}_updates']:,} updates"
+            f"{percent(x[f'{side}_error'])} after {x[f'{side}_s']:.0f} s "
+            f"and {x[f'{side}_updates']:,} updates"
             for side in ("ours", "peer")
         )
         yield f"`{x['name'].split()[-1]}`", percent(x["target"]), *sides

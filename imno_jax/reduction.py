@@ -126,12 +126,12 @@ def _decode(manifold: Reduction, h: Latent, phases: Phases, shape: Shape) -> Sta
 @jax.jit
 def _residual(manifold: Reduction, before: States, after: States) -> Float[Array, " batch"]:
     forecast = manifold.decode(*manifold.step(*manifold.encode(before)), after.shape[1:-1])
-    normalised = map(manifold.description.normalisation.apply, (forecast, after))
-    return relative_residual(*normalised, manifold.network.domain.ndim)
+    return relative_residual(forecast, after, manifold.description)
 
 
-def relative_residual(part: Array, u: Array, ndim: int) -> Array:
+def relative_residual(part: Array, u: Array, description: Description) -> Array:
     """‖u - part‖ over the size of u's variation in space, for each state."""
-    space = tuple(range(-1 - ndim, -1))
+    part, u = description.normalisation.apply(part), description.normalisation.apply(u)
+    space = tuple(range(-1 - len(description.shape), -1))
     missed, variation = jnp.mean((u - part) ** 2, space), jnp.var(u, space)
     return jnp.sqrt(missed.sum(axis=-1) / (variation.sum(axis=-1) + 1e-30))

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 
 from imno_jax.analysis import dynamics, figures, metrics, pictures, portraits, statistics
 from imno_jax.analysis.metrics import percent
+from imno_jax.arrays import Frames
 from imno_jax.data.splits import Splits, spread
 from imno_jax.data.trajectories import Trajectories
 from imno_jax.errors import describe_shape
@@ -127,15 +128,12 @@ def _forecasts(
         figures.autocorrelations(runs, description.lengths), f"Of {channels[0]}, over all steps."
     )
     if "latent" in extras and all(np.isfinite(x).all() for x in (forecast, *extras.values())):
-        yield from _manifold(model, runs["forecast"], extras)
+        yield from _manifold(model, forecast, extras)
 
 
-def _manifold(model: Surrogate, forecast: np.ndarray, extras: Extras) -> Iterator[str]:
+def _manifold(model: Surrogate, forecast: Frames, extras: Extras) -> Iterator[str]:
     description, card, found = model.description, model.card, []
-    residuals = relative_residual(
-        *map(description.normalisation.apply, (extras["manifold"], forecast)),
-        len(description.shape),
-    )
+    residuals = relative_residual(extras["manifold"], forecast, description)
     yield f"<h2>The manifold</h2><p>{html.escape(card.manifold)}</p>"
     yield _figure(
         portraits.residual_decay(np.asarray(residuals), card.switch),

@@ -26,7 +26,7 @@ class Chart(nn.Module):
     """h = (each channel's mean, the principal components of the modes below `encoded`).
 
     A field is rebuilt, up to the modes below `decoded`, from h and from the parts that are slaved
-    to h. Those cannot change h, so encoding undoes decoding exactly.
+    to h. Those cannot change h, so encoding undoes decoding.
     """
 
     domain: Domain

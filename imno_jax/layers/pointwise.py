@@ -5,6 +5,7 @@ import math
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from imno_jax.arrays import Shape
@@ -27,7 +28,7 @@ def _normal_cdf(x: Array) -> Array:
     return (1 + jax.lax.erf(x / math.sqrt(2))) / 2
 
 
-def matmul(a: Array, b: Array) -> Array:
+def matmul(a: Array | np.ndarray, b: Array) -> Array:
     """A product in full precision: an accelerator's default would add noise of 1e-3."""
     return jnp.matmul(a, b, precision="highest")
 

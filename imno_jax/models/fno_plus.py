@@ -104,8 +104,8 @@ class FNOPlus(Model):
     def calibrate(self, params: PyTree, before: Field, after: Field) -> PyTree:
         """Fit P by least squares, start N at the size of what that leaves, and whiten its input."""
         mean, unit, summary = describe(self.domain, before)
-        pairs = ((u - mean) / unit for u in (before, after))
-        weights, misfit = least_squares(self.domain, *pairs, summary)
+        first, second = ((u - mean) / unit for u in (before, after))
+        weights, misfit = least_squares(self.domain, first, second, summary)
         params = params | {"log_gain": np.log(misfit + 1e-6).astype(np.float32)}
         if "propagator" in params:
             fitted = {name: x.astype(np.float32) for name, x in weights.items()}

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -91,7 +92,12 @@ def make_plan(problem: Problem, config: TrainConfig) -> Plan:
     long_run = config.long_run
     if long_run is None:  # a state that is never encoded again cannot be run in pieces
         long_run = min(LONGEST_RUN, steps // 20) if problem.network.block else 0
-    chosen = {"windows": windows, "shares": shares, "first_frame": first_frame, "early": early}
+    chosen: dict[str, Any] = {
+        "windows": windows,
+        "shares": shares,
+        "first_frame": first_frame,
+        "early": early,
+    }
     resolved = replace(config, steps=steps, batch=batch, long_run=long_run, **chosen)
     return Plan(resolved, steps, batch, first_frame, stages)
 
