@@ -18,7 +18,7 @@ from jax.typing import ArrayLike
 from imno_jax.arrays import Frames, HostFrames, PyTree, Shape, States
 from imno_jax.card import Card
 from imno_jax.checks import check_states, check_steps, is_traced
-from imno_jax.data.examination import Normalisation
+from imno_jax.data.examination import Normalisation, ranges
 from imno_jax.description import Description
 from imno_jax.devices import map_batch
 from imno_jax.errors import DivergenceError, InputError, check_name, describe_shape
@@ -160,24 +160,24 @@ class Surrogate:
 
     def _warn_if_unfamiliar(self, u0: States) -> None:
         """A bounded model would otherwise give a calm, wrong answer."""
-        for values, (name, ranges) in zip(
-            np.asarray(u0).T, (self.card.valid or {}).items(), strict=False
-        ):
-            low, high = ranges["values"]
-            slack = (high - low) / 4 + 1e-6 * abs(high)
-            if values.min() < low - slack or values.max() > high + slack:
-                warnings.warn(
-                    f"The model was trained on {name} from {low:.3g} to {high:.3g}. Its forecasts "
-                    "of states far outside that range are not to be trusted.",
-                    stacklevel=3,
-                )
+        found = ranges([np.asarray(u0)[None]], self.description.channels)
+        for name, valid in (self.card.valid or {}).items():
+            slack = np.ptp(valid["values"]) / 4 + 1e-6 * np.abs(valid["values"]).max()
+            for kind, (low, high) in valid.items():
+                if found[name][kind][0] < low - slack or found[name][kind][1] > high + slack:
+                    warnings.warn(
+                        f"The model was trained on {kind} of {name} from {low:.3g} to {high:.3g}. "
+                        "Its forecasts of states far outside that range are not to be trusted.",
+                        stacklevel=3,
+                    )
 
 
 def load(path: str | Path) -> Surrogate:
     """Load a run folder's best model, a file written by `Surrogate.save`, or a case's own model."""
     path = Path(path).expanduser()
     file = path / MODEL_FILE if path.is_dir() else path
-    if not file.is_file() and len(path.parts) == 1 and not path.suffix:
+    unfinished = (path / "run.json").exists()
+    if not (file.is_file() or unfinished or path.suffix) and len(path.parts) == 1:
         check_name(path.name, sorted(x.stem for x in ZOO.glob("*.npz")), "run or shipped model")
         file = ZOO / f"{path.name}.npz"
     if not file.is_file():
@@ -186,14 +186,15 @@ def load(path: str | Path) -> Surrogate:
         with np.load(file, allow_pickle=False) as stored:
             header = json.loads(str(stored["header"]))
             weights = {key: stored[key] for key in stored if key != "header"}
+        newer = header["format"] > FORMAT_VERSION
+        card = Card() if newer else Card(**header["card"])
     except (OSError, ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile) as error:
         raise InputError(f"{file} is damaged, or is not an imno-jax model.") from error
-    if header["format"] > FORMAT_VERSION:
+    if newer:
         raise InputError(f"{file} was written by a newer imno-jax. Upgrade to load it.")
     description = _frozen(header["description"])
     description["normalisation"] = Normalisation(**description["normalisation"])
     domain = Domain(**_frozen(header["domain"]))
-    card = Card(**header["card"])
     network = build(card.config["model"]["name"], domain, _frozen(header["settings"]))
     params = jax.device_put(unflatten_dict(weights, sep="/"))
     return Surrogate(params, network, Description(**description), card)

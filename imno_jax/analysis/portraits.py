@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from imno_jax.analysis import statistics
 from imno_jax.analysis.dynamics import Equilibrium
 from imno_jax.analysis.figures import Lengths, draw_curves, in_percent, panels, plain
+from imno_jax.errors import InputError
 
 MOST_SHOWN = 6
 
@@ -60,6 +61,8 @@ def equilibrium_states(
     equilibria: Sequence[Equilibrium], label: str = "u", lengths: Lengths = None
 ) -> Figure:
     """The first channel of each, lettered as in `latent_paths`."""
+    if not equilibria:
+        raise InputError("There are no equilibria to draw.")
     shown = equilibria[:MOST_SHOWN]
     figure, (row,) = panels(1, len(shown), (3.0, 2.6), sharey=True)
     for index, (axes, point) in enumerate(zip(row, shown, strict=True)):

@@ -154,9 +154,11 @@ def _escaped(
     forecast: Callable[..., Frames], params: PyTree, held_out: HostFrames, steps: int
 ) -> float:
     """The share of a few long runs that end above twice the largest value of the data."""
+    if not steps:
+        return 0.0
     points = held_out[0, 0, ..., 0].size
     u = held_out[: max(2, LONG_RUN_POINTS // points), 0]
-    for _ in range(steps // (held_out.shape[1] - 1)):
+    for _ in range(max(2, steps // (held_out.shape[1] - 1))):
         u = map_batch(forecast, params, u, out_of=len(held_out))[:, -1]
     return float(diverged(u[:, None], np.abs(held_out).max(), factor=2).mean())
 

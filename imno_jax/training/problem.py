@@ -50,7 +50,11 @@ class Problem:
         train = self.splits.train
         steps = min(len(train.frames) - 1, 50, max(1, 2**18 // self.data.frame_values))
         most = SURVEY_VALUES // (steps * self.data.frame_values)
-        return batches(self.inner, spread(train.tile(steps), most), steps + 1)
+        windows = train.tile(steps)
+        if (len(train.frames) - 1) % steps:  # the last frames may be the largest
+            ends = replace(train, frames=train.frames[-steps - 1 :]).tile(steps)
+            windows = np.concatenate([windows, ends])
+        return batches(self.inner, spread(windows, most), steps + 1)
 
     def enclose(self, params: PyTree) -> PyTree:
         """Widen the bounds in each seed's weights until they hold the training data."""

@@ -28,7 +28,8 @@ BATCH = 32
 PER_CALL = 100
 MOST_STEPS = 2000
 MOST_FRAMES = 1000
-MOST_VALUES = 2**25
+FEWEST_RUNS = 32
+MOST_VALUES = 2**27
 SEED_OFFSET = 1_000_003
 """Keeps a case's long runs apart from its data set, and from any likely test set."""
 
@@ -69,7 +70,7 @@ def with_manifold(model: Surrogate, problem: Problem) -> Surrogate:
         return model
     own = _train(problem, config.manifold, model.params["manifold"], config.train.seed)
     model = replace(model, params=model.params | {"manifold": jax.device_put(own)})
-    switch, evidence = None, "It has had no training."
+    switch, evidence = None, "It has had no training on these data."
     if config.manifold.steps:
         switch, evidence = calibrate_switch(model.manifold, problem, config.manifold.tolerance)
         runs = (
@@ -88,7 +89,8 @@ def _train(problem: Problem, config: ManifoldConfig, params: PyTree, seed: int) 
     network = problem.network.reduced()
     assert isinstance(network, ReducedModel) and config.steps is not None
     # The manifold sees only low modes, so it trains on the smallest grid that holds them.
-    shape = (2 * max(network.encoder_modes, network.decoder_modes),) * network.domain.ndim
+    fewest = 2 * max(network.encoder_modes, network.decoder_modes) + 2
+    shape = tuple(min(n, fewest) for n in network.domain.periodic_shape)
     network = network.clone(domain=replace(network.domain, shape=shape, walled=()))
     runs = _low_modes(problem, shape)
     rng, window = np.random.default_rng(seed), min(config.window, runs.shape[1] - 1)
@@ -103,7 +105,8 @@ def _train(problem: Problem, config: ManifoldConfig, params: PyTree, seed: int) 
 
     rows, times = draw(rng, (16 * LANDMARKS,), 1).T
     before, after = runs[rows, times], runs[rows, times + 1]
-    params = network.calibrate(params, to_field(before), to_field(after))
+    if not np.any(params["linear"]["kernel"]):  # a fine-tuned model has a better start
+        params = network.calibrate(params, to_field(before), to_field(after))
     if config.steps:
         train, pool = TrainConfig(rate=config.rate), put(runs)
         plan = Plan(train, config.steps, BATCH, 0.0, (Stage(window, config.steps, PER_CALL),))
@@ -125,7 +128,8 @@ def _low_modes(problem: Problem, shape: tuple[int, ...]) -> HostFrames:
     """Training runs as the network sees them, mirrored and on a grid of `shape`."""
     train, domain = problem.splits.train, problem.network.domain
     length = min(len(train.frames), MOST_FRAMES)
-    windows = spread(train.tile(length - 1), MOST_VALUES // (length * problem.data.frame_values))
+    most = max(FEWEST_RUNS, MOST_VALUES // (length * problem.data.frame_values))
+    windows = spread(train.tile(length - 1), most)
 
     def shrink(frames: HostFrames) -> HostFrames:
         for axis in domain.walled:

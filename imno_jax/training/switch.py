@@ -1,5 +1,7 @@
 """Calibrating, on validation data, when a fast-forward may leave the full model."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from imno_jax.analysis.metrics import percent, relative_l2
@@ -26,10 +28,11 @@ def calibrate_switch(
     the manifold must be within `tolerance` on average, and `LONG_RUN` steps must stay in range.
     """
     part, data = problem.splits.validation, problem.data
-    length = min(len(part.frames), MOST_FRAMES)
+    affordable = max(CHECK_EVERY + STEPS + 1, MOST_VALUES // data.frame_values)
+    length = min(len(part.frames), MOST_FRAMES, affordable)
     times = np.arange(CHECK_EVERY, length - STEPS, CHECK_EVERY)
     most = np.clip(MOST_VALUES // (length * data.frame_values), FEWEST_RUNS, MOST_RUNS)
-    windows = spread(part.tile(length - 1), most)
+    windows = spread(replace(part, frames=part.frames[:length]).tile(length - 1), most)
     if not len(times) or len(windows) < FEWEST_RUNS:
         return (
             None,

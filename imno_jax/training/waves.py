@@ -24,7 +24,7 @@ from imno_jax.training.problem import CALIBRATION_FIRST_FRAMES, Problem
 MOST_STEPS = 4000
 MOST_PAIRS = 8192
 BATCH_MODES = 4096
-PIECE = 256
+PIECE_VALUES = 2**22
 SETTINGS = TrainConfig(rate=1e-2)
 
 
@@ -41,12 +41,13 @@ def fit_waves(problem: Problem, params: PyTree, steps: int) -> PyTree:
     count = min(
         MOST_PAIRS, len(train.trajectories) * len(train.frames), 2**27 // problem.data.frame_values
     )
+    size = min(256, max(1, PIECE_VALUES // problem.data.frame_values))
     windows = train.draw(
-        0, 0, PIECE * -(-count // PIECE), 1, first_frame=2 * CALIBRATION_FIRST_FRAMES
+        0, 0, size * -(-count // size), 1, first_frame=2 * CALIBRATION_FIRST_FRAMES
     )
     first = jax.tree.map(lambda x: x[0], params)  # A is the same for all seeds
     pieces = []
-    for piece in windows.reshape(-1, PIECE, 2):
+    for piece in windows.reshape(-1, size, 2):
         pairs = problem.read(piece, 2)
         fields = (network.domain.mirror(to_field(pairs[:, t])) for t in (0, 1))
         pieces.append(_examples(network, first, *fields))
