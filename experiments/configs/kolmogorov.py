@@ -5,7 +5,8 @@ def get_config():
     return config_dict(
         "kolmogorov",
         activation="product",
-        steps=6_000,
+        steps=8_000,
+        first_frame=0.35,
         rate=5e-3,
         radius=1,
         modes=6,
