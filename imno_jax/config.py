@@ -83,6 +83,7 @@ class TrainConfig:
     points: int | None = _setting(least=4)
     optimizer: str = _setting("soap", choices=("soap", "muon", "adam"))
     rate: float = _setting(3e-3, above=0)
+    decay: float = _setting(1.0, above=0)
     halvings: int | None = _setting(least=0)
     clip: float = _setting(1.0, least=0)
     weight_decay: float = _setting(0.0, least=0)

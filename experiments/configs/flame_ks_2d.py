@@ -5,7 +5,8 @@ def get_config():
     return config_dict(
         "flame_ks_2d",
         activation="product",
-        steps=9_000,
+        steps=10_000,
+        decay=2,
         width=8,
         modes=4,
         layers=3,

@@ -7,6 +7,7 @@ def get_config():
         activation="product",
         steps=14_000,
         rate=5e-3,
+        decay=1.5,
         radius=2,
         windows=(1, 36),
         shares=(49, 1),

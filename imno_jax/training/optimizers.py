@@ -14,11 +14,13 @@ WARM_UP = 0.05
 
 
 def learning_rate(config: TrainConfig, steps: int, step: np.ndarray) -> np.ndarray:
-    """A warm-up and a linear decay to zero; or the papers' halvings, evenly spaced."""
+    """A warm-up and a decay to zero; or the papers' halvings, evenly spaced."""
     done = (step + 0.5) / steps
     if config.halvings is not None:
         return config.rate * 0.5 ** np.floor(done * (config.halvings + 1))
-    return config.rate * np.minimum(done / WARM_UP, (1 - done) / (1 - WARM_UP))
+    return config.rate * np.minimum(
+        done / WARM_UP, (np.abs(1 - done) / (1 - WARM_UP)) ** config.decay
+    )
 
 
 def direction(config: TrainConfig, fixed: tuple[str, ...] = ()) -> optax.GradientTransformation:
