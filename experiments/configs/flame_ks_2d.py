@@ -5,11 +5,11 @@ def get_config():
     return config_dict(
         "flame_ks_2d",
         activation="product",
-        steps=10_000,
-        decay=2,
-        width=8,
+        steps=9_000,
+        width=12,
         modes=4,
         layers=3,
+        radius=3,
         batch=1,
         windows=1,
     )
