@@ -5,18 +5,13 @@ models get the coarser grid where there is one. Errors are on validation data, o
 """
 
 import argparse
-from dataclasses import replace
 from pathlib import Path
 
 import imno_jax
+from bench.rehearsal import Rehearsal
 from imno_jax.data.reading import open_data
 from imno_jax.devices import start
 from imno_jax.files import write_json
-from imno_jax.training import loop
-from imno_jax.training.feed import feed
-from imno_jax.training.plan import make_plan
-from imno_jax.training.problem import pose
-from imno_jax.training.updates import place
 
 RESULTS = Path(__file__).parent / "results/families"
 SHARED = {"coarsen": True, "validations": 1, "long_run": 0, "windows": 1}
@@ -33,35 +28,20 @@ RUNS = {
     "no propagator": {"without": "propagator"},
     "no stencils": {"radius": 0},
     "no gates": {"activation": "gelu"},
-    "no conservation": {"without": "conservation"},
     "Adam for SOAP": {"optimizer": "adam"},
 }
 
 
 def timed_run(data, config, seconds):
-    problem = pose(data, config)
-    params = problem.enclose(problem.fresh_params(range(1)))
-    plan = make_plan(problem, replace(config.train, steps=10**6))
-    state = loop.initial_state(problem.network, params, plan.config)
-    with feed(problem, plan) as windows, loop.one_blas_thread():
-        compiled = loop.advance(
-            problem.network, plan, replace(state, weights=place(state.weights)), windows
-        )
-        before, after = (
-            compiled.progress,
-            loop.advance(problem.network, plan, compiled, windows).progress,
-        )
-    steps = round(seconds * (after.step - before.step) / (after.seconds - before.seconds))
-    # The same config keeps the compiled program.
-    plan = replace(plan, steps=steps, stages=(replace(plan.stages[0], end=steps),))
-    done = loop.train(problem, plan, state, save=id).progress
-    return {"error": done.history[-1]["validation"], "updates": steps, "seconds": done.seconds}
+    run = Rehearsal.of(data, config)
+    done = run.train(round(seconds / run.seconds_per_update))
+    return {"error": done.history[-1]["validation"], "updates": done.step, "seconds": done.seconds}
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=["burgers", "ks_8pi", "flame_ks_10"])
-    parser.add_argument("--seconds", type=float, default=15)
+    parser.add_argument("--seconds", type=float, default=10)
     options = parser.parse_args()
     start(all_cores=True)
     for case in options.cases:
