@@ -54,7 +54,7 @@ def accuracy(model, truth):
 
 
 def solver_equilibrium(case, point):
-    """The solver's own steady or travelling state that is nearest, by Newton's method; its speed.
+    """The solver's own equilibrium, its speed, and whether Newton's method converged to them.
 
     The unknowns are the low modes and the shift per frame. The mean stays, and so does the phase.
     """
@@ -75,14 +75,15 @@ def solver_equilibrium(case, point):
     guess = np.concatenate([first[k].real, first[k].imag, point.speed / per_radian])
     slopes = scipy.optimize.approx_fprime(guess, misfit, 1e-3)
     for _ in range(12):
-        guess -= np.linalg.solve(slopes, misfit(guess))
-    assert np.abs(misfit(guess)).max() < 1e-5, "The solver has no equilibrium near this one."
-    return field(guess), guess[-1] * per_radian
+        guess -= np.clip(np.nan_to_num(np.linalg.lstsq(slopes, misfit(guess))[0]), -0.1, 0.1)
+    return field(guess), guess[-1] * per_radian, bool(np.abs(misfit(guess)).max() < 1e-5)
 
 
 def against_solver(case, point):
-    state, speed = solver_equilibrium(case, point)
+    state, speed, converged = solver_equilibrium(case, point)
     return {
+        "confirmed": converged,
+        "rms": float(point.state.std()),
         "unstable_directions": point.unstable_directions,
         "distance": float(relative_l2(point.state[None, None], state[None])[0]),
         "speed": float(point.speed[0]),

@@ -63,7 +63,11 @@ def measure(name):
     rows, lively = np.arange(32 if case.grid.ndim == 1 else 8), "flame" in name or name == "ks_8pi"
     u0 = trajectories(replace(case, frames=2), SEED, rows)[:, 0]
     ours = np.asarray(model.rollout(u0, steps, every=every))
-    followed, frames = (rows, steps + 1) if lively else (rows[:2], max(40, steps // 10) + 1)
+    followed, frames = (
+        (rows[: 32 if case.grid.ndim == 1 else 4], steps + 1)
+        if lively
+        else (rows[:2], max(40, steps // 10) + 1)
+    )
     theirs = trajectories(replace(case, frames=frames), SEED, followed)[:, ::every]
     largest = np.abs([ranges["values"] for ranges in model.card.valid.values()]).max()
     unbounded = replace(model, network=model.network.clone(without=("bound",)))
@@ -76,7 +80,10 @@ def measure(name):
         "diverged": int(metrics.diverged(ours, largest).sum()),
         "peak_over_data": float(np.abs(ours).max() / largest),
         "share_at_bound": float(held.mean()),
-        "variation": {"model": variation(ours[followed]), "solver": variation(theirs)},
+        "variation": {
+            "model": variation(ours if lively else ours[followed]),
+            "solver": variation(theirs),
+        },
     }
     if lively:
         each = {"model": late_statistics(ours, case), "solver": late_statistics(theirs, case)}

@@ -162,7 +162,8 @@ def equilibria():
     for case, results in by_case("manifolds").items():
         for x in results.get("equilibria", []):
             speeds = (f"{round(x[key], 4) + 0:.4f}" for key in ("speed", "solver_speed"))
-            yield f"`{case}`", x["unstable_directions"], percent(x["distance"]), *speeds
+            found = (percent(x["distance"]), *speeds) if x["confirmed"] else ("not found", "", "")
+            yield f"`{case}`", x["unstable_directions"], *found
 
 
 def operators():

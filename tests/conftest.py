@@ -114,6 +114,6 @@ def finish(process):
 def ks_run(scratch):
     """The default model, briefly trained on a case. Returns its folder."""
     workdir = scratch / "ks"
-    small = {"width": 16, "modes": 12, "layers": 2, "samples": 200, "frames": 11}
+    small = {"width": 16, "modes": 12, "layers": 2, "radius": 1, "samples": 200, "frames": 11}
     imno_jax.fit("ks_4pi", workdir, steps=400, windows=1, validations=3, **small)
     return workdir

@@ -84,6 +84,4 @@ def test_front_length_and_area_of_the_stable_pole_solution():
 def test_principal_components_find_the_plane_of_an_ellipse():
     t = np.linspace(0, 2 * np.pi, 100, endpoint=False)[None, :, None]
     latent = 5 + 2 * np.cos(t) * [1, 1, 0, 0] + np.sin(t) * [0, 0, 1, -1]
-    np.testing.assert_allclose(
-        statistics.principal_components(latent)[1], [0.8, 0.2, 0], atol=1e-12
-    )
+    np.testing.assert_allclose(statistics.principal_axes(latent)[2], [0.8, 0.2, 0], atol=1e-12)

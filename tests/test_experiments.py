@@ -16,7 +16,9 @@ CONFIGS = ROOT / "experiments/configs"
 
 def test_every_case_has_a_config_file():
     for name in CASES:
-        assert load_config_file(f"{CONFIGS}/{name}.py") == Config().updated({"source": name})
+        assert (
+            load_config_file(f"{CONFIGS}/{name}.py").data == Config().updated({"source": name}).data
+        )
     assert load_config_file(f"{CONFIGS}/demo.py").data.source == "burgers"
 
 
@@ -61,7 +63,8 @@ def test_the_worked_example_goes_from_equation_to_report(tmp_path, capsys):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/python.md", "docs/your-data.md", "docs/extending.md"]
+    "page",
+    ["README.md", "docs/python.md", "docs/your-data.md", "docs/extending.md", "docs/manifold.md"],
 )
 def test_the_docs_examples_run(page, tmp_path, monkeypatch):
     """As written, but for a shorter training of a smaller model."""
@@ -71,7 +74,14 @@ def test_the_docs_examples_run(page, tmp_path, monkeypatch):
 
     def briefly(data, *arguments, **settings):
         small = {"steps": 4, "windows": 1, "optimizer": "adam", "validations": 1}
-        small |= {} if "start_from" in settings else {"layers": 1}
+        small |= (
+            {}
+            if "start_from" in settings
+            else {"layers": 1, "radius": 0}
+            if "model" not in settings
+            else {"layers": 1}
+        )
+        settings.pop("manifold", None)
         small |= {"samples": 20} if isinstance(data, str) and data in CASES else {}
         return fit(data, *arguments, **settings | small)
 

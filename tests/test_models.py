@@ -26,6 +26,7 @@ SMALL = {
     "encoder_modes": 3,
     "decoder_modes": 3,
     "levels": 2,
+    "radius": 1,
 }
 LINE = Domain((32,), symmetric=(0,), conserved=(0,))
 PLANE = Domain((12, 20), 2, symmetric=(0,))
@@ -159,7 +160,8 @@ def test_gradients_reach_every_parameter_and_survive_a_vanishing_first_mode(name
     by_weight, by_input = jax.jit(jax.grad(loss, (0, 1)))(params, windows)
     assert np.isfinite(by_input).all()
     for path, gradient in jax.tree.leaves_with_path(by_weight):
-        assert np.isfinite(gradient).all() and np.any(gradient != 0), path
+        fixed = any(part.key in model.fixed for part in path)
+        assert np.isfinite(gradient).all() and (fixed or np.any(gradient != 0)), path
 
 
 @pytest.mark.parametrize("name", ["imno_se", "imno_plus", "kfno"])

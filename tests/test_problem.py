@@ -128,3 +128,10 @@ def test_default_windows_and_batch_shrink_but_explicit_ones_are_refused():
         make_plan(problem, Config().updated({"windows": 5}).train)
     with pytest.raises(InputError, match="GB of memory"):
         make_plan(problem, Config().updated({"batch": 10**9}).train)
+
+
+def test_the_survey_reaches_the_last_frame_of_growing_runs():
+    u = drifting_waves(frames=100) * 1.2 ** np.arange(100, dtype="f")[:, None, None]
+    problem = pose(open_data(Config().data, u), Config())
+    largest = max(np.abs(frames).max() for frames in problem.survey())
+    assert largest == np.abs(u[problem.splits.train.trajectories]).max()

@@ -33,7 +33,7 @@ def test_the_report_stands_alone(ks_run):
     report = (ks_run / "report.html").read_text(encoding="utf-8")
     sources = re.findall(r'src="([^"]{10})', report)
     assert len(sources) >= 8 and set(sources) == {"data:image"}
-    assert "Latent paths" in report and "http" not in re.sub(r'src="[^"]*"', "", report)
+    assert "<h2>The manifold" in report and "http" not in re.sub(r'src="[^"]*"', "", report)
 
 
 def test_the_error_holds_on_a_grid_twice_as_fine(model):
@@ -47,11 +47,24 @@ def test_the_error_holds_on_a_grid_twice_as_fine(model):
     assert errors[1] < 2 * errors[0] < 0.1
 
 
-def test_a_trained_model_commutes_with_shifts(model):
-    assert (
-        distance(model.rollout(np.roll(U0, 37, 1), 10), np.roll(model.rollout(U0, 10), 37, 2))
-        < 1e-5
-    )
+def test_states_far_from_the_training_data_get_a_warning(model):
+    for kind, u0 in [("values", 100 * U0), ("means", 0.1 * U0 + 1.5)]:
+        with pytest.warns(UserWarning, match=f"trained on {kind} of u from"):
+            model.rollout(u0, 10)
+
+
+@pytest.mark.parametrize("every", [3, 11])
+def test_every_kth_frame_can_be_kept(every, model):
+    assert distance(model.rollout(U0, 10, every=every), model.rollout(U0, 10)[:, ::every]) < 1e-5
+    with pytest.raises(InputError, match="every must be"):
+        model.rollout(U0, 10, every=0)
+
+
+@pytest.mark.parametrize(("cells", "tolerance"), [(36, 1e-5), (37, 5e-4)])
+def test_a_trained_model_commutes_with_shifts(cells, tolerance, model):
+    """Exactly for whole cells of the training grid, which are four of the data's."""
+    shifted = np.roll(model.rollout(U0, 10), cells, 2)
+    assert distance(model.rollout(np.roll(U0, cells, 1), 10), shifted) < tolerance
 
 
 def test_jit_vmap_and_grad_accept_it(model):
@@ -71,9 +84,11 @@ def test_an_export_runs_at_any_batch_size(model):
     assert distance(exported.call(U0[:3]), model.rollout(U0, 10)[:3]) < 1e-5
 
 
-def test_a_diverging_forecast_says_at_which_step(model):
-    propagator = model.params["propagator"] | {"linear": 1e4 * model.params["propagator"]["linear"]}
-    unstable = replace(model, params=model.params | {"propagator": propagator})
+def test_the_bound_holds_a_wild_model_which_otherwise_says_where_it_diverged(model):
+    propagator = model.params["propagator"] | {"fitted": 1e4 * model.params["propagator"]["fitted"]}
+    bounded = replace(model, params=model.params | {"propagator": propagator})
+    assert np.abs(bounded.rollout(U0, 10)).max() < 20 * model.card.valid["u"]["values"][1]
+    unstable = replace(bounded, network=model.network.clone(without=("bound",)))
     step = np.argmin(np.isfinite(unstable.forecast(U0, 10).frames).all(axis=(0, 2, 3))) + 1
     assert step > 1
     with pytest.raises(DivergenceError, match=f"at step {step}\\."):

@@ -35,7 +35,8 @@ PAPER_SIZES = [Size("1D", (256,), 64, 24, 32, 40), Size("2D", (64, 64), 20, 12, 
 OTHER_SIZES = [
     Size("1D, odd grid", (255,), 64, 24, 32, 10),
     Size("1D, tenfold grid", (2560,), 64, 24, 4, 2),
-    Size("2D, odd grid", (45, 63), 20, 12, 5, 2),
+    # With an odd second axis the peer shifts its spectrum by one mode, and is another function.
+    Size("2D, odd grid", (45, 64), 20, 12, 5, 2),
     Size("2D, tenfold grid", (200, 200), 20, 12, 2, 2, rollout_batches=(1, 8)),
 ]
 

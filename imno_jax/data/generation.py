@@ -144,9 +144,11 @@ def solve(case: Case, u0: HostStates) -> HostFrames:
     result[:, 0] = sample(u0, shape, first_axis=1)
     # A CPU wants batches that stay in its cache, an accelerator large ones.
     values = 2**13 if jax.default_backend() == "cpu" else 2**20
-    size = min(len(u0), max(1, values // result[0, 0].size))
     # A batch is solved as finely as its hardest member needs, so like goes with like.
-    order = np.argsort([_cost(case, state) for state in u0], kind="stable")[::-1]
+    points, substeps = np.transpose([_needs(case, state) for state in u0])
+    order = np.argsort(points * substeps, kind="stable")[::-1]
+    each = u0.shape[-1] * np.clip(points.max(), 1, math.prod(shape))
+    size = int(np.clip(values // each, 1, len(u0)))
     idle: SimpleQueue[Any] = SimpleQueue()
     for device in jax.local_devices():
         idle.put(device)
@@ -166,11 +168,12 @@ def solve(case: Case, u0: HostStates) -> HostFrames:
     return result
 
 
-def _cost(case: Case, state: np.ndarray) -> int:
+def _needs(case: Case, state: np.ndarray) -> tuple[int, int]:
+    """The solver's points and time steps for the first frame."""
     if case.admissible is not None and not case.admissible(state):
-        return 0
+        return 0, 0
     shape, substeps = case.resolve(state[None])
-    return math.prod(shape) * substeps
+    return math.prod(shape), substeps
 
 
 def _values_per_trajectory(case: Case) -> int:
