@@ -25,7 +25,7 @@ SETTLED_BY = {"ks_4pi": 300, "nonlocal_burgers_forced": 600, "kolmogorov": 100}
 BATCH, STEPS, SEED = 64, 2000, 1618
 
 
-def speed(model, case, u0):
+def speed(model, case, u0, settled):
     """Seconds for `STEPS` steps. In 2D the full model and the solver run a fortieth, scaled up."""
     share = 1 if case.grid.ndim == 1 else 40
     solver = partial(solve, replace(case, frames=STEPS // share + 1), u0)
@@ -34,6 +34,7 @@ def speed(model, case, u0):
         "full_s": share * median_seconds(partial(model.rollout, u0, STEPS // share), 1),
         "solver_s": share * seconds(solver),
         "fast_s": median_seconds(partial(model.rollout, u0, STEPS, True)),
+        "settled_s": median_seconds(partial(model.rollout, settled, STEPS, True)),
         "fast_every_100_s": median_seconds(partial(model.rollout, u0, STEPS, True, 100)),
     }
 
@@ -113,7 +114,7 @@ def measure(name):
         found = dynamics.equilibria(model.manifold, mean=0)
         result["equilibria"] = [against_solver(case, point) for point in found]
         draw(name, model, truth, found)
-    return result | speed(model, case, u0)
+    return result | speed(model, case, u0, np.resize(truth[:, -1], u0.shape))
 
 
 if __name__ == "__main__":

@@ -138,8 +138,8 @@ def families():
 def fast_forward():
     yield "Case", "Full model", "Solver", "Fast-forward", "Over the model", "Over the solver"
     for case, x in by_case("manifolds").items():
-        fast = x["fast_s"], x["fast_every_100_s"]
-        ratios = (figures(x[key] / each for each in fast) for key in ("full_s", "solver_s"))
+        fast = x["fast_s"], x["settled_s"], x["fast_every_100_s"]
+        ratios = (figures((x[key] / each for each in fast), 3) for key in ("full_s", "solver_s"))
         yield (
             f"`{case}`",
             *(f"{figures(t)} s" for t in ([x["full_s"]], [x["solver_s"]], fast)),

@@ -37,19 +37,13 @@ def settle_and_coast(
         done += CHECK_EVERY
 
     # An odd count: transposing a power of two of frames would thrash the cache.
-    count, ready = min(steps // every, 256, COAST_VALUES // u.size) | 1, None
+    count = min(steps // every, 256, COAST_VALUES // u.size) | 1
     while (left := steps // every - done // every) > 0:
         gaps = np.where(np.arange(count) < left, every, 0).astype(np.int32)
         gaps[0] -= done % every
         point, frames = coast(manifold, point, gaps, shape)
-        if ready is not None:  # the caller deals with these while the next ones are computed
-            yield np.asarray(ready)
-        ready, done = (
-            frames if left >= count else np.asarray(frames)[:, :left],
-            done + int(gaps.sum()),
-        )
-    if ready is not None:
-        yield np.asarray(ready)
+        yield np.asarray(frames)[:, :left]
+        done += int(gaps.sum())
 
 
 @jax.jit

@@ -88,7 +88,7 @@ def run(
         ):  # fail now, not at the end
             for _ in batches(data, scored_windows(data, held_out, horizon), horizon + 1):
                 pass
-        params = problem.enclose(_first_params(problem, resolved, start))
+        params = _first_params(problem, resolved, start)
         state = loop.initial_state(problem.network, params, plan.config)
         valid = ranges(problem.survey(), data.channels)
         card = Card({}, version("imno-jax"), source_commit(), hardware(), valid=valid)
@@ -159,7 +159,7 @@ def _first_params(problem: Problem, config: Config, start: Surrogate | None) -> 
     if start is None:
         params = problem.fresh_params(range(first, first + count))
         return fit_waves(problem, params, config.train.steps or 0)
-    return jax.tree.map(lambda x: np.stack([x] * count), start.params)
+    return problem.enclose(jax.tree.map(lambda x: np.stack([x] * count), start.params))
 
 
 def _surrogate(problem: Problem, config: Config, card: Card, state: State, index: int) -> Surrogate:

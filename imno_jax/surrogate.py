@@ -3,7 +3,7 @@
 import json
 import warnings
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
@@ -21,20 +21,20 @@ from imno_jax.checks import check_states, check_steps, is_traced
 from imno_jax.data.examination import Normalisation, ranges
 from imno_jax.description import Description
 from imno_jax.devices import map_batch
-from imno_jax.errors import DivergenceError, InputError, check_name, describe_shape
+from imno_jax.errors import InputError, check_name, describe_shape
 from imno_jax.fast_forward import settle_and_coast
 from imno_jax.files import atomic
 from imno_jax.layers.domain import Domain
 from imno_jax.models import build
 from imno_jax.models.base import Model
 from imno_jax.models.reduced import ReducedModel
-from imno_jax.models.rollout import Forecast, begin, proceed, rollout
+from imno_jax.models.rollout import Forecast, rollout
 from imno_jax.reduction import Reduction
 from imno_jax.spectral import Modes
+from imno_jax.streaming import check_finite, checked, collect, step_by_step
 
 FORMAT_VERSION = 1
 MODEL_FILE = "model.npz"
-STREAM_VALUES = 2**20
 ZOO = Path(__file__).parent / "zoo"
 
 
@@ -87,11 +87,12 @@ class Surrogate:
             if fast_forward:
                 raise InputError("A fast-forward decides as it goes, so it cannot be transformed.")
             return _with_start(self, u0, steps)[:, ::every]
-        if fast_forward or every > 1:
-            return _collect(u0, steps // every, self.stream(u0, steps, fast_forward, every))
         self._warn_if_unfamiliar(u0)
+        stepper = self._stepper(fast_forward)
+        if stepper is settle_and_coast or every > 1:
+            return collect(partial(stepper, self), np.asarray(u0), steps, every)
         frames = map_batch(partial(_with_start, steps=steps), self, np.asarray(u0))
-        return jnp.asarray(_check_finite(frames, first_step=0))
+        return jnp.asarray(check_finite(frames, first_step=0))
 
     def forecast(self, u0: ArrayLike, steps: int, extras: bool = True) -> Forecast:
         """The frames after `u0`, finite or not, and an IMNO's extras "manifold" and "latent"."""
@@ -106,14 +107,7 @@ class Surrogate:
         u0 = self._check(u0)
         check_steps(steps, every=every)
         self._warn_if_unfamiliar(u0)
-        if fast_forward and self.card.switch is None:
-            warnings.warn(f"This model never fast-forwards. {self.card.manifold}", stacklevel=2)
-        switches = fast_forward and self.card.switch is not None
-        step = every
-        for frames in (settle_and_coast if switches else _stream)(self, u0, steps, every):
-            if frames.shape[1]:
-                yield _check_finite(frames, step, every)
-            step += every * frames.shape[1]
+        return checked(self._stepper(fast_forward)(self, u0, steps, every), every)
 
     def export(self, steps: int, shape: Shape | None = None) -> "jax.export.Exported":
         """The rollout as a `jax.export` program for one grid and any batch size."""
@@ -157,6 +151,11 @@ class Surrogate:
         for name in ("modes", "encoder_modes", "decoder_modes"):
             Modes.lowest(getattr(self.network, name, 0), seen)
         return u0
+
+    def _stepper(self, fast_forward: bool) -> Callable[..., Iterator[HostFrames]]:
+        if fast_forward and self.card.switch is None:
+            warnings.warn(f"This model never fast-forwards. {self.card.manifold}", stacklevel=3)
+        return settle_and_coast if fast_forward and self.card.switch is not None else step_by_step
 
     def _warn_if_unfamiliar(self, u0: States) -> None:
         """A bounded model would otherwise give a calm, wrong answer."""
@@ -207,40 +206,6 @@ def _frozen(value: Any) -> Any:
     return tuple(map(_frozen, value)) if isinstance(value, list) else value
 
 
-def _stream(model: Surrogate, u0: States, steps: int, every: int) -> Iterator[HostFrames]:
-    block = max(model.network.block, 1)
-    size = block * -(-max(1, min(steps, 256, STREAM_VALUES // u0.size)) // block)
-    carry = _begin(model, u0)
-    for done in range(0, steps - steps % every, size):
-        carry, frames = _proceed(model, carry, size)
-        yield np.asarray(frames)[:, (-done - 1) % every : steps - done : every]
-
-
-def _collect(u0: States, count: int, pieces: Iterator[HostFrames]) -> Frames:
-    """u0 and `count` frames in one array, aligned so that JAX can adopt it without a copy."""
-    size = (count + 1) * u0.nbytes
-    memory = np.empty(size + 64, np.uint8)
-    frames = memory[-memory.ctypes.data % 64 :][:size].view(u0.dtype)
-    frames = frames.reshape(len(u0), count + 1, *u0.shape[1:])
-    frames[:, 0], filled = u0, 1
-    for piece in pieces:
-        frames[:, filled : filled + piece.shape[1]] = piece
-        filled += piece.shape[1]
-    return jax.device_put(frames, may_alias=True)
-
-
-def _check_finite(frames: HostFrames, first_step: int, every: int = 1) -> HostFrames:
-    broken = ~np.isfinite(frames).all(axis=tuple(range(2, frames.ndim)))
-    if broken.any():
-        step, trajectory = np.argwhere(broken.T)[0]
-        raise DivergenceError(
-            f"The forecast of trajectory {trajectory} diverged at step "
-            f"{first_step + every * step}. "
-            "Its state may be unlike those that the model was trained on."
-        )
-    return frames
-
-
 @partial(jax.jit, static_argnums=(2, 3))
 def _forecast(model: Surrogate, u0: States, steps: int, keep_extras: bool) -> Forecast:
     description = model.description
@@ -253,14 +218,3 @@ def _forecast(model: Surrogate, u0: States, steps: int, keep_extras: bool) -> Fo
 @partial(jax.jit, static_argnames="steps")
 def _with_start(model: Surrogate, u0: States, steps: int) -> Frames:
     return jnp.concatenate([u0[:, None], _forecast(model, u0, steps, False).frames], axis=1)
-
-
-@jax.jit
-def _begin(model: Surrogate, u0: States) -> PyTree:
-    return begin(model.network, model.params, model.description.to_network(u0))
-
-
-@partial(jax.jit, static_argnums=2)
-def _proceed(model: Surrogate, carry: PyTree, steps: int) -> tuple[PyTree, Frames]:
-    carry, forecast = proceed(model.network, model.params, carry, steps)
-    return carry, model.description.from_network(forecast.frames)

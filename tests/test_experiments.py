@@ -57,7 +57,7 @@ def test_reproduce_prints_a_row_and_skips_finished_runs(imno, tmp_path):
 
 
 def test_the_worked_example_goes_from_equation_to_report(tmp_path, capsys):
-    runpy.run_path(str(ROOT / "data_gen/own_equation.py"))["main"](tmp_path, 300)
+    runpy.run_path(str(ROOT / "data_gen/own_equation.py"))["main"](tmp_path, 900)
     assert float(re.search(r"Test error ([\d.]+)%", capsys.readouterr().out)[1]) < 10
     assert "kdv_burgers" in (tmp_path / "report.html").read_text(encoding="utf-8")
 

@@ -81,9 +81,7 @@ def test_a_poor_manifold_is_never_used(case):
     u0 = solved(case, 2)[:, 0]
     with pytest.warns(UserWarning, match="never fast-forwards.*does not follow"):
         asked = load(case).rollout(u0, 60, fast_forward=True)
-    np.testing.assert_array_equal(
-        asked, np.concatenate([u0[:, None], *load(case).stream(u0, 60)], 1)
-    )
+    np.testing.assert_array_equal(asked, load(case).rollout(u0, 60))
 
 
 def test_koopman_eigenvalues_are_those_of_a_linear_equation_and_the_forecast_is_untouched(tmp_path):

@@ -142,7 +142,7 @@ def test_walls_and_repeated_ends_keep_their_shape_and_names_stay_text(tmp_path):
 def test_predict_streams_the_rollout_to_a_file(
     stored, out, ks_run, model, imno, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("imno_jax.surrogate.STREAM_VALUES", 4 * U0[:4].size)
+    monkeypatch.setattr("imno_jax.streaming.STREAM_VALUES", 4 * U0[:4].size)
     monkeypatch.setattr("imno_jax.prediction.BATCH_VALUES", U0[:4].size)
     np.save(tmp_path / "in.npy", stored)
     command = (

@@ -21,7 +21,7 @@ class Rehearsal:
     def of(cls, data, config):
         """`config` has a single length of window."""
         problem = pose(data, config)
-        params = problem.enclose(problem.fresh_params(range(1)))
+        params = problem.fresh_params(range(1))
         plan = make_plan(problem, replace(config.train, steps=10**6))
         state = loop.initial_state(problem.network, params, plan.config)
         with feed(problem, plan) as windows, loop.one_blas_thread():

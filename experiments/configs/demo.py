@@ -5,6 +5,6 @@ from imno_jax import config_dict
 
 def get_config():
     config = config_dict("burgers")
-    config.train.steps = 6000
+    config.train.steps = 4500
     config.train.windows = (1,)
     return config

@@ -19,7 +19,7 @@ def learning_rate(config: TrainConfig, steps: int, step: np.ndarray) -> np.ndarr
     if config.halvings is not None:
         return config.rate * 0.5 ** np.floor(done * (config.halvings + 1))
     return config.rate * np.minimum(
-        done / WARM_UP, (np.abs(1 - done) / (1 - WARM_UP)) ** config.decay
+        done / WARM_UP, (np.maximum(1 - done, 0) / (1 - WARM_UP)) ** config.decay
     )
 
 

@@ -76,7 +76,7 @@ class Problem:
         before, after = (network.domain.mirror(to_field(pairs[:, t])) for t in (0, 1))
         draw = jax.jit(initialise, static_argnums=0)
         each = [network.calibrate(draw(network, jax.random.key(s)), before, after) for s in seeds]
-        return jax.tree.map(lambda *leaves: np.stack(leaves), *each)
+        return self.enclose(jax.tree.map(lambda *leaves: np.stack(leaves), *each))
 
 
 def pose(data: Trajectories, config: Config, start: Surrogate | None = None) -> Problem:

@@ -26,6 +26,7 @@ from imno_jax.training.updates import place
 
 BATCH = 32
 PER_CALL = 100
+FEWEST_STEPS = 200
 MOST_STEPS = 2000
 MOST_FRAMES = 1000
 FEWEST_RUNS = 32
@@ -60,6 +61,7 @@ def settled(config: Config) -> ManifoldConfig:
     if asked.source is not None or asked.frames is not None:
         most *= 8
     automatic = min(most, most * (config.train.steps or 0) // 10_000)
+    automatic *= automatic >= FEWEST_STEPS  # fewer would not repay their compilation
     return replace(asked, steps=automatic if asked.steps is None else asked.steps)
 
 
