@@ -77,14 +77,11 @@ def headlines():
 
 
 def seeds():
-    yield "Case", "Steps", "Seed 0", "Seed 1", "Seed 2"
-    for case in by_case("zoo", "-2"):
-        runs = [by_case("zoo", f"-{seed}")[case] for seed in range(3)]
-        yield (
-            f"`{case}`",
-            figures(published(case)),
-            *(figures(errors(x, published(case))) for x in runs),
-        )
+    yield "Case", "Steps", "Each seed's error, %"
+    for case in by_case("zoo", "-1"):
+        runs = map(read_json, sorted(RESULTS.glob(f"zoo/{case}-*.json")))
+        each = (figures(errors(run, published(case))) for run in runs)
+        yield f"`{case}`", figures(published(case)), "; ".join(each)
 
 
 def other_solver():
