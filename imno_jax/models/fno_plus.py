@@ -43,6 +43,8 @@ class FNOPlus(Model):
     @classmethod
     def defaults(cls, domain: Domain) -> dict[str, Any]:
         width, modes, radius = (32, 24, 12) if domain.ndim == 1 else (16, 8, 2)
+        if domain.walled:  # a whitened stencil would magnify errors at the mirror's kink
+            radius = 0
         most = Modes.most(domain.periodic_shape)
         sizes = {"width": width, "modes": min(modes, most), "radius": min(radius, most // 4)}
         return sizes | {"layers": 4, "activation": "gated", "without": ()}
