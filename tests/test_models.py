@@ -297,3 +297,9 @@ def test_every_model_traces_with_a_symbolic_batch(name):
     u0 = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, 96, 48, 2"), np.float32)
     out = jax.eval_shape(lambda p, u: rollout(model, p, u, 2).frames, shapes(model), u0)
     assert out.shape == (u0.shape[0], 2, 96, 48, 2)
+
+
+def test_walls_get_no_stencil_by_default():
+    """With one, the heat equation between walls scored 23% rather than 1%."""
+    walled, periodic = (build("imno_plus", Domain((64,), walled=x)) for x in ((0,), ()))
+    assert walled.radius == 0 < periodic.radius
