@@ -55,7 +55,8 @@ def checks():
             lambda u0, case=case: imno_jax.simulate(case, u0, 3),
             states(case),
         )
-    for name in imno_jax.MODELS:
+    # Untrained, the `_plus` models forecast nothing but a mean. The shipped ones stand for them.
+    for name in (name for name in imno_jax.MODELS if not name.endswith("_plus")):
         yield f"forecast of {name}", forecast, untrained(name, (256,)), states("ks_8pi")
     for case in SHIPPED:
         yield f"shipped {case}", forecast, imno_jax.load(case), states(case)
