@@ -41,7 +41,7 @@ def states(case):
 
 
 def forecast(model, u0):
-    return model.forecast(u0, 3)
+    return model.forecast(u0, 3, extras=False)
 
 
 def gradient(model, u0):
