@@ -121,7 +121,8 @@ def run(
             raise DivergenceError(
                 "Every validation forecast diverged. Train longer, or on longer windows."
             )
-        models = [reduction.with_manifold(model, long_runs) for model in surrogates(state)]
+        models = [replace(x, params=problem.confine(x.params)) for x in surrogates(state)]
+        models = [reduction.with_manifold(model, long_runs) for model in models]
         models, results = _results(problem, models, state)
         if folder and writes:
             from imno_jax.analysis.report import write_report  # Matplotlib is slow to import
@@ -159,7 +160,8 @@ def _first_params(problem: Problem, config: Config, start: Surrogate | None) -> 
     if start is None:
         params = problem.fresh_params(range(first, first + count))
         return fit_waves(problem, params, config.train.steps or 0)
-    return problem.enclose(jax.tree.map(lambda x: np.stack([x] * count), start.params))
+    params = problem.network.confine(start.params, ())
+    return problem.enclose(jax.tree.map(lambda x: np.stack([x] * count), params))
 
 
 def _surrogate(problem: Problem, config: Config, card: Card, state: State, index: int) -> Surrogate:

@@ -9,11 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from conftest import ROOT, TINY, distance, drifting_waves
+from conftest import ROOT, TINY, distance, drifting_waves, smooth
 
 import imno_jax
 from imno_jax import CASES, DivergenceError, InputError
 from imno_jax.analysis.metrics import relative_l2
+from imno_jax.layers.domain import Domain
+from imno_jax.models import build
+from imno_jax.models.rollout import initialise, rollout, to_field
 from imno_jax.spectral import resample
 
 U0 = np.stack([CASES["ks_4pi"].draw(np.random.default_rng(seed)) for seed in range(8)]).astype("f")
@@ -82,6 +85,20 @@ def test_jit_vmap_and_grad_accept_it(model):
 def test_an_export_runs_at_any_batch_size(model):
     exported = jax.export.deserialize(model.export(10).serialize())
     assert distance(exported.call(U0[:3]), model.rollout(U0, 10)[:3]) < 1e-5
+
+
+def test_a_polynomial_network_is_clipped_only_outside_its_data():
+    network = build("fno_plus", Domain((32,)), {"activation": "product", "width": 4, "layers": 3})
+    fresh = jax.eval_shape(lambda: initialise(network, jax.random.key(0)))
+    rng, u = np.random.default_rng(0), smooth((32,), batch=8)
+    free = jax.tree.map(lambda x: 0.3 * rng.standard_normal(x.shape, "f"), fresh)
+    free["bound"]["peak"] += 1e12  # leaves the clip to act alone
+    confined = network.confine(free, [to_field(u[:4]), to_field(u[4:])])
+    step = jax.jit(lambda params, u: rollout(network, params, u, 1).frames)
+    assert distance(step(confined, u), step(free, u)) < 1e-5
+    far = 30 * (u - u.mean(axis=1, keepdims=True))
+    assert np.abs(step(confined, far)).max() < np.abs(step(free, far)).max() / 100
+    assert network.confine(confined, ()).keys() == free.keys()
 
 
 def test_the_bound_holds_a_wild_model_which_otherwise_says_where_it_diverged(model):

@@ -5,7 +5,7 @@ def get_config():
     return config_dict(
         "flame_ks_40",
         activation="product",
-        steps=10_000,
+        steps=15_000,
         rate=5e-3,
         radius=4,
         modes=8,

@@ -5,10 +5,11 @@ def get_config():
     return config_dict(
         "flame_ms_2d",
         activation="product",
-        steps=14_000,
-        width=8,
+        steps=18_000,
+        width=12,
         modes=4,
         layers=3,
+        radius=3,
         batch=1,
-        windows=1,
+        shares=(19, 1),
     )

@@ -3,6 +3,8 @@
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jaxtyping import Float
 
 from imno_jax.arrays import Field, Latent
 from imno_jax.layers.domain import with_channels
@@ -13,6 +15,9 @@ from imno_jax.spectral import Modes
 
 ACTIVATIONS = ("gated", "gelu", "product")
 
+Reach = Float[Array, "2 width"]
+"""The least and the greatest value of each channel."""
+
 
 class Corrector(nn.Module):
     """Stencils on the way in and out, and between them layers v ↦ v + σ(z) + z ⊙ tanh(G v).
@@ -21,6 +26,8 @@ class Corrector(nn.Module):
     and the Fourier layers the distant ones. σ suits sharp fronts, and the product with a gate G
     forms the quadratic terms that most equations have. That is the "gated" activation. "gelu" has
     no gate. "product" is z ⊙ (1 + G v) alone: a polynomial, which fits smooth dynamics sooner.
+
+    With a `reach`, each channel of the first v is clipped to that range.
     """
 
     modes: Modes
@@ -31,7 +38,9 @@ class Corrector(nn.Module):
     activation: str
 
     @nn.compact
-    def __call__(self, fields: Field, coordinates: Field, condition: Latent) -> Field:
+    def __call__(
+        self, fields: Field, coordinates: Field, condition: Latent, reach: Reach | None
+    ) -> Field:
         x, width = with_channels(fields, coordinates, np.ones(1)), self.width
         inputs = x.shape[-1]
         lift = self.param("lift", uniform(inputs, 0.3), (inputs, width))
@@ -40,6 +49,9 @@ class Corrector(nn.Module):
         )
         v = Gather(width, self.radius, name="gather")(fields)
         v += pointwise(x, lift) + spectral_convolution(x, spectral)
+        self.sow("intermediates", "lifted", v)
+        if reach is not None:
+            v = jnp.clip(v, *reach)
         for index in range(self.depth):
             # The first layer's spectral part is the one above, where there are few channels.
             z = FourierLayer(self.modes, width)(v) if index else Affine(width)(v)

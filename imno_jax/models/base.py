@@ -1,5 +1,6 @@
 """What every model is: three pure functions."""
 
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import flax.linen as nn
@@ -56,6 +57,11 @@ class Model(nn.Module):
     @nn.nowrap
     def enclose(self, params: PyTree, u: Field) -> PyTree:
         """Take note that forecasts must be free to reach fields like these."""
+        return params
+
+    @nn.nowrap
+    def confine(self, params: PyTree, batches: Iterable[Field]) -> PyTree:
+        """Guard trained weights against fields unlike these. With none, lift the guard."""
         return params
 
     @nn.nowrap

@@ -1,5 +1,6 @@
 """A linear propagator, corrected by a Fourier network."""
 
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import flax.linen as nn
@@ -11,7 +12,7 @@ from jax import Array
 from imno_jax.arrays import Coefficients, Field, Latent, PyTree
 from imno_jax.errors import check_name
 from imno_jax.layers.bound import Bound
-from imno_jax.layers.corrector import ACTIVATIONS, Corrector
+from imno_jax.layers.corrector import ACTIVATIONS, Corrector, Reach
 from imno_jax.layers.domain import Domain, positions, with_channels
 from imno_jax.layers.propagator import Means, Propagator, least_squares
 from imno_jax.layers.stencil import patches, whitening
@@ -20,6 +21,8 @@ from imno_jax.spectral import Modes, resample
 
 PARTS = ("propagator", "conservation", "bound")
 WHITENING_POINTS = 2**17
+HEADROOM = 0.125
+"""The share of its range in the data by which an input of N may leave it, on either side."""
 
 
 class FNOPlus(Model):
@@ -80,7 +83,9 @@ class FNOPlus(Model):
         angles = 2 * np.pi * positions(u)[..., list(domain.asymmetric)]
         coordinates = with_channels(features, np.sin(angles), np.cos(angles))
         condition = summary if h is None else jnp.concatenate([summary, h], axis=-1)
-        changes = every.forward(self.corrector(every.inverse(pair, shape), coordinates, condition))
+        reach = None if "bound" in self.without else self.get_variable("params", "reach")
+        fields = every.inverse(pair, shape)
+        changes = every.forward(self.corrector(fields, coordinates, condition, reach))
         early, late = jnp.split(changes * jnp.tile(jnp.exp(self.log_gain), 2), 2, axis=-1)
         before, after = jnp.split(pair, 2, axis=-1)
         after += self.propagate(early, summary) + late
@@ -129,6 +134,32 @@ class FNOPlus(Model):
             return params
         bound = Bound(self.every, parent=None)
         return params | {"bound": bound.widened(params["bound"], self.every.forward(u))}
+
+    @nn.nowrap
+    def confine(self, params: PyTree, batches: Iterable[Field]) -> PyTree:
+        """A polynomial N explodes a little way outside its data, so its input is clipped there.
+
+        Where the clip acts, N is constant and P damps the spot away.
+        """
+        free = {name: x for name, x in params.items() if name != "reach"}
+        if self.activation != "product" or "bound" in self.without:
+            return free
+
+        @jax.jit
+        def extremes(params: PyTree, u: Field) -> Reach:
+            def step(model: Model) -> PyTree:
+                return model.advance(model.encode(u))
+
+            _, noted = self.apply({"params": params}, method=step, mutable="intermediates")
+            (v,) = noted["intermediates"]["corrector"]["lifted"]
+            return jnp.stack([bound(v, range(v.ndim - 1)) for bound in (jnp.min, jnp.max)])
+
+        found = np.array([extremes(free, u) for u in batches])
+        if not len(found):
+            return free
+        low, high = found[:, 0].min(axis=0), found[:, 1].max(axis=0)
+        room = HEADROOM * (high - low)
+        return free | {"reach": jnp.stack([low - room, high + room])}
 
 
 def describe(domain: Domain, u: Field) -> tuple[Means, Array, Means]:

@@ -23,6 +23,8 @@ from imno_jax.surrogate import Surrogate
 
 CALIBRATION_FIRST_FRAMES = 0.1
 SURVEY_VALUES = 2**25
+PIECE_VALUES = 2**16
+GUARD_PIECES = 64
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,14 @@ class Problem:
         for frames in map(self._as_seen, self.survey()):
             params = widen(params, frames[:, 1:].reshape(-1, *frames.shape[2:]))
         return jax.device_get(params)
+
+    def confine(self, params: PyTree) -> PyTree:
+        """Guard one seed's trained weights against states unlike the training data."""
+        train, domain = self.splits.train, self.network.domain
+        size = max(1, PIECE_VALUES // self.data.frame_values)
+        windows = train.draw(0, 0, size * GUARD_PIECES, 1, first_frame=CALIBRATION_FIRST_FRAMES)
+        pieces = (self.read(piece, 1)[:, 0] for piece in np.split(windows, GUARD_PIECES))
+        return self.network.confine(params, (domain.mirror(to_field(u)) for u in pieces))
 
     def fresh_params(self, seeds: range) -> PyTree:
         """Initial weights for each seed, stacked."""
