@@ -4,12 +4,12 @@ The reference has twice the points, a third of the time step and double precisio
 their grid, which is part of their definition.
 """
 
-import sys
 from dataclasses import replace
 
 import numpy as np
 
 import imno_jax
+from bench.arguments import parse
 from imno_jax.analysis.metrics import relative_l2
 from imno_jax.data.generation import solve
 
@@ -29,6 +29,5 @@ def distance(case):
 
 
 if __name__ == "__main__":
-    imno_jax.use_all_cores()
-    for name in sys.argv[1:] or imno_jax.CASES:
+    for name in parse(__doc__).cases:
         print(f"{name:<26}{distance(imno_jax.CASES[name]):.1e}", flush=True)

@@ -4,7 +4,6 @@ For each case: the speed and the error of a fast-forward, and the equilibria aga
 The results go to results/manifolds, and the figures to docs.
 """
 
-import argparse
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,11 +12,11 @@ import numpy as np
 import scipy.optimize
 
 import imno_jax
+from bench.arguments import parse
 from bench.timing import median_seconds, seconds
 from imno_jax.analysis import dynamics, portraits
 from imno_jax.analysis.metrics import relative_l2
 from imno_jax.data.generation import solve, trajectories
-from imno_jax.devices import start
 from imno_jax.files import write_json
 
 HERE = Path(__file__).parent
@@ -118,11 +117,7 @@ def measure(name):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=list(SETTLED_BY))
-    cases = parser.parse_args().cases
-    start(all_cores=True)
-    for name in cases:
+    for name in parse(__doc__, SETTLED_BY).cases:
         result = measure(name)
         write_json(HERE / f"results/manifolds/{name}.json", result)
         print(name, result, flush=True)

@@ -5,16 +5,15 @@ and the statistics of the second half are compared. Elsewhere it follows two run
 way. The results go to results/stability, from which tables.py draws the figures.
 """
 
-import argparse
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 import imno_jax
+from bench.arguments import parse
 from imno_jax.analysis import metrics, statistics
 from imno_jax.data.generation import trajectories
-from imno_jax.devices import start
 from imno_jax.files import write_json
 
 RESULTS = Path(__file__).parent / "results/stability"
@@ -96,11 +95,7 @@ def measure(name):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=list(imno_jax.CASES))
-    cases = parser.parse_args().cases
-    start(all_cores=True)
-    for name in cases:
+    for name in parse(__doc__).cases:
         result = measure(name)
         write_json(RESULTS / f"{name}.json", result)
         print(name, {k: v for k, v in result.items() if k not in ("variation", "autocorrelation")})

@@ -4,15 +4,14 @@ The errors must agree with the recorded test errors. A small sample of a heavy-t
 stray far in its mean, so the median is held more tightly.
 """
 
-import argparse
 import sys
 from pathlib import Path
 
 import numpy as np
 
 import imno_jax
+from bench.arguments import parse
 from imno_jax.data.generation import trajectories
-from imno_jax.devices import start
 from imno_jax.files import read_json
 
 RESULTS = Path(__file__).parent / "results/zoo"
@@ -39,10 +38,7 @@ def verify(name):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=list(imno_jax.CASES))
-    cases = parser.parse_args().cases
-    start(all_cores=True)
+    cases = parse(__doc__).cases
     columns = ("mean, %", "fresh", "median, %", "fresh")
     print(f"{'case':<26}{'forecasts':>10}", *(f"{column:>10}" for column in columns))
     sys.exit(sum(not verify(name) for name in cases) > 0)

@@ -4,13 +4,12 @@ Each case trains from its file in configs/. Its metrics go to results/zoo, and t
 to imno_jax/zoo.
 """
 
-import argparse
 from dataclasses import replace
 from pathlib import Path
 
 import imno_jax
+from bench.arguments import parse
 from imno_jax.config import load_config_file
-from imno_jax.devices import start
 from imno_jax.files import write_json
 from imno_jax.run import run
 from imno_jax.surrogate import ZOO
@@ -30,10 +29,6 @@ def train(case, seed):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=list(imno_jax.CASES))
-    parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
-    start(all_cores=True)
+    options = parse(__doc__, seed=0)
     for case in options.cases:
         train(case, options.seed)

@@ -1,6 +1,7 @@
 """The `imno` command. Each subcommand imports only what it needs, to start quickly."""
 
 import argparse
+import gc
 import logging
 import signal
 import sys
@@ -23,6 +24,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     logger.handlers, logger.propagate = [logging.StreamHandler()], False
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that scratch files are removed
+    gc.set_threshold(100_000)  # the collector would keep scanning all that JAX imports
     try:
         settings = parse_settings(rest)
         from imno_jax.devices import start

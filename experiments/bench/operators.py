@@ -71,14 +71,18 @@ def peer_model(size, params):
         values[f"fno_blocks.fno_skips.{i}.conv.weight"] = layer["kernel"].T
     for name, weights in peer.named_parameters():
         weights.data.copy_(torch.from_numpy(np.array(values[name])).reshape(weights.shape))
+    return with_single_gelus(peer).to(DEVICE)
+
+
+def with_single_gelus(peer):
+    """Without its channel MLP the peer applies each GELU twice. We spare it the second."""
 
     def layer(v, index, output_shape=None):
-        # Without its channel MLP the peer applies each GELU twice. We spare it the second.
         v = peer.fno_blocks.convs[index](v) + peer.fno_blocks.fno_skips[index](v)
         return torch.nn.functional.gelu(v) if index < 3 else v
 
     peer.fno_blocks.forward = layer
-    return peer.to(DEVICE)
+    return peer
 
 
 def to_peer(u):

@@ -28,7 +28,7 @@ class RNO(Model):
 
     @classmethod
     def defaults(cls, domain: Domain) -> dict[str, Any]:
-        return paper_size(domain)
+        return paper_size(domain) | {"block": 0}
 
     def encode(self, u: Field) -> tuple[Field, Field]:
         return u, jnp.zeros_like(u, shape=(*u.shape[:-1], self.width))

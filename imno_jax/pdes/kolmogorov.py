@@ -4,7 +4,6 @@ import math
 
 import jax.numpy as jnp
 import numpy as np
-import scipy.fft
 
 from imno_jax.arrays import HostStates, Spectrum
 from imno_jax.pdes.equation import Equation, Resolution
@@ -37,6 +36,8 @@ def resolution(
     w: HostStates, grid: Grid, dt: float, *, viscosity: float, forcing: float
 ) -> Resolution:
     """Resolve the dissipation scale, and keep within the Runge-Kutta stability limit."""
+    import scipy.fft  # faster than NumPy's, but slow to import
+
     length = max(grid.lengths)
     points = 32 * math.ceil(max(2, length / (2 * math.pi) / math.sqrt(64 * viscosity)))
     own = grid.with_shape(w.shape[1:3])
