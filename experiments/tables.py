@@ -215,9 +215,10 @@ def scaling():
 
 
 def models():
-    yield "Model", "Rollout, s", "Compiling, s"
+    yield "Model", "Rollout, s", "Compiling, s", "Million operations a frame"
     for x in timings("models"):
-        yield f"`{x['name'].split()[-1]}`", figures([x["ours_s"]]), f"{x['ours_compile_s']:.1f}"
+        sizes = x["ours_s"], x["ours_compile_s"], x["operations"] / 1e6
+        yield f"`{x['name'].split()[-1]}`", *(figures([size]) for size in sizes)
 
 
 def commands():

@@ -11,6 +11,7 @@ from scipy.ndimage import convolve, correlate
 from imno_jax.layers.bound import FLOOR, MARGIN, Bound
 from imno_jax.layers.chart import Chart
 from imno_jax.layers.domain import Domain
+from imno_jax.layers.pointwise import MLP, in_pieces
 from imno_jax.layers.propagator import least_squares
 from imno_jax.layers.stencil import Gather, Scatter, offsets, patches, whitening
 from imno_jax.spectral import Modes
@@ -87,3 +88,18 @@ def test_means_are_taken_to_carry_the_field_only_where_they_do(carried):
     before, after = np.cos(x + phases), flips * np.cos(x + phases + carried * means)
     weights, _ = least_squares(Domain((16,), symmetric=(0,)), before, after, means)
     assert 0.05 * weights["velocity"][0, 0] == pytest.approx(carried, abs=1e-3)
+
+
+def test_a_wide_layer_in_pieces_has_the_values_and_gradients_of_the_whole():
+    mlp = MLP((16, 2))
+    v = np.random.default_rng(0).standard_normal((67, 71, 1, 3), np.float32)  # an uneven count
+    params = mlp.init(jax.random.key(0), v[0, 0])
+
+    def pulled_back(method):
+        y, back = jax.vjp(lambda p, v: mlp.apply(p, v, method=method), params, v)
+        return jax.tree.leaves((y, back(y)))
+
+    assert "scan" in str(jax.make_jaxpr(lambda: pulled_back(in_pieces))())
+    both = jax.jit(lambda: (pulled_back(in_pieces), pulled_back(None)))()
+    for ours, whole in zip(*both, strict=True):
+        np.testing.assert_allclose(ours, whole, atol=1e-4 * np.abs(whole).max())

@@ -16,6 +16,7 @@ from imno_jax.layers.domain import Domain
 from imno_jax.models import build
 from imno_jax.models.rollout import initialise
 from imno_jax.training.loop import initial_state
+from imno_jax.training.plan import operations
 from imno_jax.training.updates import place, run_updates
 
 
@@ -27,18 +28,23 @@ def untrained(name, shape, **settings):
     )
 
 
-def training_step(model, windows):
+def training_step(model, windows, updates=1):
     config = TrainConfig(optimizer="adam", loss="squared", clip=0.0)
     stacked = jax.tree.map(lambda x: np.asarray(x)[None], model.params)
     weights, pool = place(initial_state(model.network, stacked, config).weights), put(windows)
-    picks = np.outer(np.arange(len(windows)), [1, 0])[None, None].astype(np.int32)
-    arguments = weights, pool, picks, np.float32([1e-6]), np.int32(1)
+    picks = np.tile(np.outer(np.arange(len(windows)), [1, 0]), (updates, 1, 1, 1)).astype(np.int32)
+    arguments = weights, pool, picks, np.float32([1e-6] * updates), np.int32(updates)
     return lambda: run_updates(model.network, config, windows.shape[1] - 1, *arguments)
+
+
+def products(call, *arguments):
+    return operations(jax.make_jaxpr(call)(*arguments).jaxpr, traffic=False)
 
 
 def rows():
     u0 = np.random.default_rng(0).standard_normal((16, 256, 1), np.float32)
     for name in MODELS:
-        call = partial(untrained(name, (256,)).rollout, u0, 40)
-        first, later = seconds(call), median_seconds(call)
-        yield row(f"rollout of {name}", None, later, None, ours_compile_s=first - later)
+        rollout = partial(untrained(name, (256,)).rollout, steps=40)
+        first, later = seconds(partial(rollout, u0)), median_seconds(partial(rollout, u0))
+        more = {"ours_compile_s": first - later, "operations": products(rollout, u0) / (16 * 40)}
+        yield row(f"rollout of {name}", None, later, None, **more)

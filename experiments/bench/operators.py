@@ -11,11 +11,12 @@ import numpy as np
 import torch
 from neuralop.models import FNO
 
-from bench.models import training_step, untrained
+from bench.models import products, training_step, untrained
 from bench.timing import compare
-from imno_jax.training.plan import operations
 
 WINDOW = 10
+UPDATES = 3
+"""In each timed call. Training runs many updates to a call, and allocates memory once for all."""
 DEVICE = "cpu" if jax.default_backend() == "cpu" else "cuda"
 torch.backends.cudnn.allow_tf32 = False
 
@@ -27,17 +28,20 @@ class Size:
     width: int
     modes: int
     batch: int
-    steps: int
-    rollout_batches: tuple[int, ...] = (1, 64)
+    rollouts: tuple[tuple[int, int], ...]
+    """Each is a batch and its steps, which are fewer where the peer would take many seconds."""
 
 
-PAPER_SIZES = [Size("1D", (256,), 64, 24, 32, 40), Size("2D", (64, 64), 20, 12, 5, 5)]
+PAPER_SIZES = [
+    Size("1D", (256,), 64, 24, 32, ((1, 40), (64, 40))),
+    Size("2D", (64, 64), 20, 12, 5, ((1, 20), (64, 5))),
+]
 OTHER_SIZES = [
-    Size("1D, odd grid", (255,), 64, 24, 32, 10),
-    Size("1D, tenfold grid", (2560,), 64, 24, 4, 2),
+    Size("1D, odd grid", (255,), 64, 24, 32, ((1, 40), (64, 10))),
+    Size("1D, tenfold grid", (2560,), 64, 24, 4, ((1, 40), (64, 2))),
     # With an odd second axis the peer shifts its spectrum by one mode, and is another function.
-    Size("2D, odd grid", (45, 64), 20, 12, 5, 2),
-    Size("2D, tenfold grid", (200, 200), 20, 12, 2, 2, rollout_batches=(1, 8)),
+    Size("2D, odd grid", (45, 64), 20, 12, 5, ((1, 20), (64, 2))),
+    Size("2D, tenfold grid", (200, 200), 20, 12, 2, ((1, 20), (8, 2))),
 ]
 
 
@@ -101,7 +105,7 @@ def peer_training_step(peer, windows):
     frames = [to_peer(windows[:, t]) for t in range(WINDOW + 1)]
     optimizer = torch.optim.Adam(peer.parameters(), 1e-6, foreach=True)
 
-    def step():
+    def update():
         u, loss = frames[0], 0
         for truth in frames[1:]:
             u = peer(u)
@@ -109,9 +113,9 @@ def peer_training_step(peer, windows):
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
-        return loss.item()  # waits for an accelerator
+        return loss
 
-    return step
+    return lambda: [update() for _ in range(UPDATES)][-1].item()  # waits for an accelerator
 
 
 def peer_rollout(peer, u0, steps):
@@ -125,10 +129,6 @@ def peer_rollout(peer, u0, steps):
     return rollout
 
 
-def products(call, *arguments):
-    return operations(jax.make_jaxpr(call)(*arguments).jaxpr, traffic=False)
-
-
 def rows(size, compile_peer):
     rng = np.random.default_rng(0)
     ours = untrained("fno", size.shape, width=size.width, modes=size.modes)
@@ -140,18 +140,19 @@ def rows(size, compile_peer):
         compiled = torch.compile(peer_model(size, ours.params), dynamic=False)
         peers["neuraloperator, compiled"] = compiled
     windows = rng.standard_normal((size.batch, WINDOW + 1, *size.shape, 1), np.float32)
-    step = training_step(ours, windows)
+    step = training_step(ours, windows, UPDATES)
     yield compare(
         f"training step, {size.name}, batch {size.batch}, {WINDOW} steps",
         step,
         {kind: peer_training_step(peer, windows) for kind, peer in peers.items()},
         products(step) * jax.device_count(),  # the program is that of one device
+        per=UPDATES,
     )
-    for batch in size.rollout_batches:
+    for batch, steps in size.rollouts:
         u0 = rng.standard_normal((batch, *size.shape, 1), np.float32)
         yield compare(
-            f"rollout, {size.name}, batch {batch}, {size.steps} steps",
-            lambda u0=u0: ours.rollout(u0, size.steps),
-            {kind: peer_rollout(peer, u0, size.steps) for kind, peer in peers.items()},
-            products(lambda u0: ours.rollout(u0, size.steps), u0),
+            f"rollout, {size.name}, batch {batch}, {steps} steps",
+            lambda u0=u0, steps=steps: ours.rollout(u0, steps),
+            {kind: peer_rollout(peer, u0, steps) for kind, peer in peers.items()},
+            products(lambda u0, steps=steps: ours.rollout(u0, steps), u0),
         )

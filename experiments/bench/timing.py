@@ -54,8 +54,11 @@ def row(name, peer, ours_s, peer_s, **more):
     return {"name": name, "peer": peer, "ours_s": ours_s, "peer_s": peer_s, **more}
 
 
-def compare(name, ours, peers, products=None, repeats=5, **more):
-    """Interleave the calls, and hold our median against that of the fastest peer."""
+def compare(name, ours, peers, products=None, repeats=5, per=1, **more):
+    """Interleave the calls, and hold our median against that of the fastest peer.
+
+    Each call does the named work `per` times.
+    """
     calls = {"ours": ours, **peers}
     first = {key: seconds(call) for key, call in calls.items()}
     rounds = [{key: seconds(call) for key, call in calls.items()} for _ in range(repeats)]
@@ -65,5 +68,5 @@ def compare(name, ours, peers, products=None, repeats=5, **more):
         more[f"{side}_compile_s"] = max(0.0, first[key] - median[key])
         more[f"{side}_peak_mb"] = peak_megabytes(calls[key])
     if products:
-        more["share_of_matrix_rate"] = products / median["ours"] / matrix_rate()
-    return row(name, best, median["ours"], median[best], **more)
+        more["share_of_matrix_rate"] = products * per / median["ours"] / matrix_rate()
+    return row(name, best, median["ours"] / per, median[best] / per, **more)

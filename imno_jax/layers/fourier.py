@@ -16,13 +16,14 @@ SpectralWeights = Float[Array, "*modes inputs 2*outputs"]
 """One complex matrix per mode, as [real | imaginary]: optimisers then need no conjugation."""
 
 
-def spectral_convolution(v: Field, weights: SpectralWeights) -> Field:
-    """F⁻¹(R · F v), over the modes that R has."""
+def spectral_convolution(v: Field, weights: SpectralWeights, bias: Array | float = 0.0) -> Field:
+    """F⁻¹(R · F v) + b, over the modes that R has. b joins the mean, which saves a pass."""
     modes, (*space, batch, _) = Modes(weights.shape[:-2]), v.shape
     # One product gives all four combinations of real and imaginary parts.
     products = matmul(modes.analyse(v).reshape(*modes.counts, 2 * batch, -1), weights)
     (rr, ri), (ir, ii) = (jnp.split(half, 2, axis=-1) for half in jnp.split(products, 2, axis=-2))
-    return modes.synthesise(jnp.stack([rr - ii, ri + ir], axis=-3), tuple(space))
+    mean = bias * np.all(modes.indices == 0, axis=-1)[..., None, None]
+    return modes.synthesise(jnp.stack([rr - ii + mean, ri + ir], axis=-3), tuple(space))
 
 
 class FourierLayer(nn.Module):
@@ -48,8 +49,8 @@ class FourierLayer(nn.Module):
         )
         if lift is not None:
             kernel, spectral = matmul(lift, kernel), matmul(lift, spectral)
-        convolved = spectral_convolution(v if spectral_input is None else spectral_input, spectral)
-        return convolved + pointwise(v, kernel) + bias
+        convolved = v if spectral_input is None else spectral_input
+        return spectral_convolution(convolved, spectral, bias) + pointwise(v, kernel)
 
 
 class FourierStack(nn.Module):

@@ -10,11 +10,14 @@ from jax import Array
 
 from imno_jax.arrays import Shape
 
+PIECE = 1024
+
 
 @jax.custom_jvp
 def gelu(x: Array) -> Array:
     """The exact GELU, x Φ(x). Its slope is one fused expression, where autodiff stores four."""
-    return x * _normal_cdf(x)
+    # XLA computes a product again for each of its users, but a quotient of arrays only once.
+    return x * _normal_cdf(x) / (1 + 0 * x)
 
 
 @gelu.defjvp
@@ -72,6 +75,19 @@ class MLP(nn.Module):
         for size in self.sizes[:-1]:
             x = gelu(Affine(size)(x))
         return Affine(self.sizes[-1], self.gain)(x)
+
+
+def in_pieces(mlp: MLP, v: Array) -> Array:
+    """mlp(v). On a CPU, many points pass a few at a time, so that the wide layer stays in cache."""
+    count = math.prod(v.shape[:-1])
+    many = isinstance(count, int) and count > 4 * PIECE  # an exported batch has no known size
+    if not many or mlp.is_initializing() or jax.default_backend() != "cpu":
+        return mlp(v)
+    pieces, (module, variables) = -(-count // PIECE), mlp.unbind()
+    points = jnp.pad(v.reshape(count, -1), ((0, -count % pieces), (0, 0)))
+    apply = jax.checkpoint(lambda x: module.apply(variables, x), prevent_cse=False)
+    outputs = jax.lax.map(apply, points.reshape(pieces, -1, v.shape[-1]))
+    return outputs.reshape(len(points), -1)[:count].reshape(*v.shape[:-1], -1)
 
 
 class GatedMLP(nn.Module):

@@ -7,7 +7,7 @@ import flax.linen as nn
 from imno_jax.arrays import Field
 from imno_jax.layers.domain import Domain, positions, with_channels
 from imno_jax.layers.fourier import FourierStack
-from imno_jax.layers.pointwise import MLP
+from imno_jax.layers.pointwise import MLP, in_pieces
 from imno_jax.models.base import Model
 from imno_jax.spectral import Modes
 
@@ -40,4 +40,4 @@ class FNO(Model):
     def advance(self, state: Field) -> Field:
         modes = Modes.lowest(self.modes, self.domain.periodic_shape)
         v = FourierStack(modes, self.width, self.layers)(with_positions(state, self.domain))
-        return MLP((HEAD_WIDTH, self.domain.channels))(v)
+        return in_pieces(MLP((HEAD_WIDTH, self.domain.channels)), v)

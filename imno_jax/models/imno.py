@@ -10,7 +10,7 @@ from imno_jax.arrays import Field
 from imno_jax.layers.domain import Domain, with_channels
 from imno_jax.layers.fourier import FourierStack
 from imno_jax.layers.phase import phase_angles
-from imno_jax.layers.pointwise import MLP
+from imno_jax.layers.pointwise import MLP, in_pieces
 from imno_jax.models.base import Extras, Model
 from imno_jax.models.fno import HEAD_WIDTH, paper_size, with_positions
 from imno_jax.models.manifold import Manifold, Point
@@ -58,7 +58,7 @@ class IMNOSE(Model):
         domain = self.manifold.domain
         moving = jnp.cos(phase_angles(residual, point.phases, domain.symmetric))
         inputs = with_channels(with_positions(residual, domain), moving)
-        return point, self.head(self.stack(inputs, point.h))
+        return point, in_pieces(self.head, self.stack(inputs, point.h))
 
     def decode(self, state: tuple[Point, Field]) -> tuple[Field, Extras]:
         on_manifold, extras = self.manifold.decode(state[0])

@@ -12,7 +12,7 @@ from jaxtyping import Float
 from imno_jax.arrays import Field
 from imno_jax.layers.domain import Domain
 from imno_jax.layers.fourier import FourierLayer, FourierStack
-from imno_jax.layers.pointwise import MLP
+from imno_jax.layers.pointwise import MLP, in_pieces
 from imno_jax.models.base import Extras, Model
 from imno_jax.models.fno import HEAD_WIDTH, with_positions
 from imno_jax.spectral import Modes
@@ -74,7 +74,8 @@ class KFNO(Model):
         return self.koopman(state)
 
     def decode(self, state: Field) -> tuple[Field, Extras]:
-        return self.head(self.output(state) + state if self.skip else self.output(state)), {}
+        v = self.output(state) + state if self.skip else self.output(state)
+        return in_pieces(self.head, v), {}
 
 
 class FlameFNO(KFNO):

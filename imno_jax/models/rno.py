@@ -9,7 +9,7 @@ import numpy as np
 from imno_jax.arrays import Field
 from imno_jax.layers.domain import Domain, with_channels
 from imno_jax.layers.fourier import FourierLayer
-from imno_jax.layers.pointwise import MLP, uniform
+from imno_jax.layers.pointwise import MLP, in_pieces, uniform
 from imno_jax.models.base import Extras, Model
 from imno_jax.models.fno import HEAD_WIDTH, paper_size, with_positions
 from imno_jax.spectral import Modes
@@ -47,7 +47,7 @@ class RNO(Model):
 
         update, reset = nn.sigmoid(gate("update", hidden)), nn.sigmoid(gate("reset", hidden))
         hidden += update * (nn.selu(gate("candidate", reset * hidden)) - hidden)
-        return MLP((HEAD_WIDTH, self.domain.channels))(hidden), hidden
+        return in_pieces(MLP((HEAD_WIDTH, self.domain.channels)), hidden), hidden
 
     def decode(self, state: tuple[Field, Field]) -> tuple[Field, Extras]:
         return state[0], {}
