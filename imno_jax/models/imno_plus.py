@@ -11,7 +11,7 @@ from imno_jax.layers.phase import first_modes, phase_angles
 from imno_jax.models.base import Extras
 from imno_jax.models.fno_plus import FNOPlus
 from imno_jax.models.manifold import Point
-from imno_jax.models.reduced import ReducedModel
+from imno_jax.models.reduced import ManifoldSettings, ReducedModel
 from imno_jax.spectral import Modes, resample
 
 INFLUENCE = 0.1
@@ -21,7 +21,7 @@ FAINT = 0.05
 """A first mode this small, in normalised units, leaves the phase half trusted."""
 
 
-class IMNOPlus(FNOPlus):
+class IMNOPlus(FNOPlus, ManifoldSettings):
     """`fno_plus` whose network is IMNO's residual operator: h modulates it, and it sees the phase.
 
     (h, φ) are encoded afresh from every forecast, so they cannot drift away from it. Their
@@ -30,22 +30,15 @@ class IMNOPlus(FNOPlus):
     manifold can be trained by itself without touching the forecast.
     """
 
-    latent: int = 32
-    encoder_modes: int = 6
-    decoder_modes: int = 12
-    dynamics: str = "ode"
-    integrator: str = "euler"
-    substeps: int = 1
-
     fixed: ClassVar[tuple[str, ...]] = (*FNOPlus.fixed, "manifold")
 
     @classmethod
     def defaults(cls, domain: Domain) -> dict[str, Any]:
-        return FNOPlus.defaults(domain) | ReducedModel.defaults(domain)
+        return FNOPlus.defaults(domain) | ManifoldSettings.defaults(domain)
 
     @nn.nowrap
     def reduced(self) -> ReducedModel:
-        settings = {name: getattr(self, name) for name in ReducedModel.defaults(self.domain)}
+        settings = {name: getattr(self, name) for name in ManifoldSettings.defaults(self.domain)}
         return ReducedModel(self.domain, **settings, parent=None)
 
     def setup(self) -> None:

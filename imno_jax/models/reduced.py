@@ -27,7 +27,26 @@ FARTHEST = 100.0
 """In standard deviations of the data. A latent path that gets this far is lost, but finite."""
 
 
-class ReducedModel(Model):
+class ManifoldSettings(Model):
+    """What a reduced model shares with the full model that holds it."""
+
+    latent: int = 32
+    encoder_modes: int = 6
+    decoder_modes: int = 12
+    dynamics: str = "ode"
+    integrator: str = "euler"
+    substeps: int = 1
+
+    @classmethod
+    def defaults(cls, domain: Domain) -> dict[str, Any]:
+        encoder, decoder = (cls.encoder_modes, cls.decoder_modes) if domain.ndim == 1 else (3, 5)
+        most = Modes.most(domain.periodic_shape)
+        modes = {"encoder_modes": min(encoder, most), "decoder_modes": min(decoder, most)}
+        others = ("latent", "dynamics", "integrator", "substeps")
+        return modes | {name: getattr(cls, name) for name in others}
+
+
+class ReducedModel(ManifoldSettings):
     """u ≈ T_φ D(h), with (ḣ, φ̇) = f(h). Conserved means are coordinates that stay put.
 
     With `dynamics="ode"`, f and D are networks. With "quadratic", f is a polynomial of second
@@ -36,27 +55,8 @@ class ReducedModel(Model):
     """
 
     block: int = 0
-    latent: int = 32
-    encoder_modes: int = 6
-    decoder_modes: int = 12
-    dynamics: str = "ode"
-    integrator: str = "euler"
-    substeps: int = 1
 
     fixed: ClassVar[tuple[str, ...]] = ("chart", "landmarks")
-
-    @classmethod
-    def defaults(cls, domain: Domain) -> dict[str, Any]:
-        encoder, decoder = (6, 12) if domain.ndim == 1 else (3, 5)
-        most = Modes.most(domain.periodic_shape)
-        return {
-            "latent": 32,
-            "encoder_modes": min(encoder, most),
-            "decoder_modes": min(decoder, most),
-            "dynamics": "ode",
-            "integrator": "euler",
-            "substeps": 1,
-        }
 
     @nn.nowrap
     def make_chart(self) -> Chart:
