@@ -124,12 +124,24 @@ def stability():
         )
 
 
-def families():
-    results = by_case("families")
+def families(cases=("burgers", "ks_8pi", "flame_ks_10")):
+    results = {case: x for case, x in by_case("families").items() if case in cases}
     yield "Model", *(f"`{case}`" for case in results)
-    for name in next(iter(results.values())):
+    for name in results[cases[0]]:
         cells = (f"{percent(x[name]['error'])} ({x[name]['updates']:,})" for x in results.values())
         yield name if " " in name else f"`{name}`", *cells
+
+
+def turbulence():
+    return families(["kolmogorov_turbulent"])
+
+
+def sensitivity():
+    results = {case: x for case, x in by_case("sensitivity").items() if "shares" in x}
+    yield "Share of the model's error", *(f"`{case}`" for case in results)
+    for row, share in enumerate(results["flame_ms_10"]["shares"]):
+        gaps = (x["rms_gaps"][row] for x in results.values())
+        yield f"{share:.1%}", *("a run diverges" if gap is None else f"{gap:+.1%}" for gap in gaps)
 
 
 def fast_forward():
@@ -198,14 +210,15 @@ def solvers():
 
 
 def learning():
-    yield "Case", "Published", "Ours", "Peer, in ten times as long"
+    yield "Case", "Published", "Ours", "Peer", "Ratio"
     for x in timings("learning"):
         sides = (
             f"{percent(x[f'{side}_error'])} after {x[f'{side}_s']:.0f} s "
             f"and {x[f'{side}_updates']:,} updates"
             for side in ("ours", "peer")
         )
-        yield f"`{x['name'].split()[-1]}`", percent(x["target"]), *sides
+        ratio = "over " * (x["peer_error"] > x["target"]) + figures([x["peer_s"] / x["ours_s"]])
+        yield f"`{x['name'].split()[-1]}`", percent(x["target"]), *sides, ratio
 
 
 def scaling():

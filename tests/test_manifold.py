@@ -10,7 +10,7 @@ from conftest import TINY, distance, drifting_waves
 
 import imno_jax
 from imno_jax import CASES, Config, InputError
-from imno_jax.analysis import dynamics
+from imno_jax.analysis import dynamics, report
 from imno_jax.analysis.metrics import relative_l2
 from imno_jax.data.generation import trajectories
 from imno_jax.data.reading import open_data
@@ -35,6 +35,12 @@ def test_ks_has_two_stable_waves_that_mirror_each_other_and_match_the_solvers():
     # u(x) ↦ -u(-x), and then half a turn to bring the first mode back to phase zero.
     mirrored = -shapes[1].conj() * (-1.0) ** np.arange(129)
     assert np.linalg.norm(mirrored - shapes[0]) < 0.01 * np.linalg.norm(shapes[0])
+
+
+def test_the_report_of_a_trusted_manifold_shows_its_equilibria():
+    model = load("ks_4pi")
+    page = "".join(report._manifold(model, *model.forecast(solved("ks_4pi", 400)[:, 0], 40)))
+    assert "The equilibria, decoded." in page and "dimension is about 2," in page
 
 
 def test_forced_nonlocal_burgers_has_two_sinks_and_a_saddle_at_any_mean():
