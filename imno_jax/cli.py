@@ -8,7 +8,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from imno_jax.config import Config, DataConfig, load_config_file
 from imno_jax.errors import DivergenceError, InputError
@@ -17,8 +17,6 @@ MODEL_HELP = "a run's folder, a model file, or the name of a case for its shippe
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = _parser()
-    options, rest = parser.parse_known_args(arguments)
     logger = logging.getLogger("imno_jax")
     logger.setLevel(logging.INFO)
     logger.handlers, logger.propagate = [logging.StreamHandler()], False
@@ -26,7 +24,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that scratch files are removed
     gc.set_threshold(100_000)  # the collector would keep scanning all that JAX imports
     try:
+        options, rest = _parser().parse_known_args(arguments)
         settings = parse_settings(rest)
+        if settings and options.command in (_card, _compare):
+            raise InputError("This command takes no settings.")
         from imno_jax.devices import start
 
         start(all_cores=options.command not in (_predict, _inspect))
@@ -55,8 +56,13 @@ def parse_settings(arguments: Sequence[str]) -> dict[str, str]:
     return settings
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`.")
+
+
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         "imno", description="Learn fast surrogates of dissipative PDEs.", allow_abbrev=False
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -144,6 +150,9 @@ def _data(options: argparse.Namespace, settings: dict[str, str]) -> None:
 
     settings |= _given(samples=options.samples, seed=options.seed)
     data = DataConfig(options.case).updated(settings)
+    used = ("samples", "frames", "seed", "physics", *["folder"] * (options.out is None))
+    if data != DataConfig(options.case, **{name: getattr(data, name) for name in used}):
+        raise InputError(f"Only these settings apply to generating data: {', '.join(used)}.")
     if options.out is None:
         print(case_file(data))
     else:

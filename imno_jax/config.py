@@ -110,6 +110,10 @@ class ManifoldConfig:
     runs: int = _setting(500, least=1)
     tolerance: float = _setting(0.005, above=0)
 
+    @property
+    def has_own_runs(self) -> bool:
+        return self.source is not None or self.frames is not None
+
 
 @dataclass(frozen=True)
 class Config:

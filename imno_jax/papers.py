@@ -154,7 +154,6 @@ def _cells() -> Iterator[Cell]:
 
 
 CELLS = {cell.name: cell for cell in _cells()}
-TABLES = tuple(dict.fromkeys(cell.table for cell in CELLS.values()))
 
 
 def published(case: str) -> dict[int, float]:

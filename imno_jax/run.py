@@ -14,7 +14,7 @@ import numpy as np
 
 from imno_jax.analysis.evaluation import score, scored_windows
 from imno_jax.card import Card, source_commit
-from imno_jax.config import Config, DataConfig, ModelConfig
+from imno_jax.config import Config, DataConfig, ModelConfig, flatten
 from imno_jax.data.cases import CASES
 from imno_jax.data.examination import ranges
 from imno_jax.data.reading import open_data
@@ -75,7 +75,7 @@ def run(
             if folder.metrics.exists() and folder.report.exists() and folder.model.exists():
                 return load(folder.model), read_json(folder.metrics)
         start = None if config.train.start_from is None else load(config.train.start_from)
-        # A resumed run keeps the defaults that it began with, whatever they are now.
+        # A resumed run keeps the schedule that it began with, whatever the defaults are now.
         settled = Config().updated(earlier["resolved"]) if earlier else _inherit(config, start)
         problem = pose(data, settled, start)
         plan = make_plan(problem, settled.train)
@@ -105,7 +105,8 @@ def run(
         def surrogates(state: State) -> list[Surrogate]:
             """One for each seed, the best on validation first."""
             order = np.argsort(state.progress.best_scores, kind="stable")
-            return [_surrogate(problem, resolved, card, state, int(index)) for index in order]
+            models = (_surrogate(problem, resolved, card, state, int(index)) for index in order)
+            return [_confined(problem, model, start) for model in models]
 
         def save(state: State) -> None:
             if folder:
@@ -121,8 +122,7 @@ def run(
             raise DivergenceError(
                 "Every validation forecast diverged. Train longer, or on longer windows."
             )
-        models = [replace(x, params=problem.confine(x.params)) for x in surrogates(state)]
-        models = [reduction.with_manifold(model, long_runs) for model in models]
+        models = [reduction.with_manifold(model, long_runs) for model in surrogates(state)]
         models, results = _results(problem, models, state)
         if folder and writes:
             from imno_jax.analysis.report import write_report  # Matplotlib is slow to import
@@ -145,6 +145,11 @@ def _inherit(config: Config, start: Surrogate | None) -> Config:
         raise InputError(
             "With train.start_from, the model's settings are those of the trained model."
         )
+    given, recorded = flatten(config.to_dict()), flatten(start.config)
+    recorded["data.symmetric"] = start.network.domain.symmetric
+    for key in ("data.scale", "data.symmetric", "train.points", "train.coarsen"):
+        if given[key] is not None and not np.array_equal(given[key], recorded[key]):
+            raise InputError(f"With train.start_from, {key} is that of the trained model.")
     return replace(config, model=model)
 
 
@@ -160,7 +165,7 @@ def _first_params(problem: Problem, config: Config, start: Surrogate | None) -> 
     if start is None:
         params = problem.fresh_params(range(first, first + count))
         return fit_waves(problem, params, config.train.steps or 0)
-    params = problem.network.confine(start.params, ())
+    params = {name: x for name, x in start.params.items() if name != "reach"}
     return problem.enclose(jax.tree.map(lambda x: np.stack([x] * count), params))
 
 
@@ -169,6 +174,12 @@ def _surrogate(problem: Problem, config: Config, card: Card, state: State, index
     card = replace(card, config=own.to_dict(), train_seconds=state.progress.seconds)
     params = jax.device_put(jax.tree.map(lambda x: x[index], state.best))
     return Surrogate(params, problem.network, problem.description, card)
+
+
+def _confined(problem: Problem, model: Surrogate, start: Surrogate | None) -> Surrogate:
+    """A fine-tuned model keeps at least the reach of the one that it started from."""
+    inherited = start.params if start else {}
+    return replace(model, params=problem.confine(inherited | model.params))
 
 
 def _announce(problem: Problem, config: Config, state: State) -> None:

@@ -21,7 +21,7 @@ from imno_jax.checks import check_states, check_steps, is_traced
 from imno_jax.data.examination import Normalisation, ranges
 from imno_jax.description import Description
 from imno_jax.devices import map_batch
-from imno_jax.errors import InputError, check_name, describe_shape
+from imno_jax.errors import InputError, check_name
 from imno_jax.fast_forward import settle_and_coast
 from imno_jax.files import atomic
 from imno_jax.layers.domain import Domain
@@ -111,8 +111,11 @@ class Surrogate:
 
     def export(self, steps: int, shape: Shape | None = None) -> "jax.export.Exported":
         """The rollout as a `jax.export` program for one grid and any batch size."""
+        shape = shape or self.description.shape
+        check_steps(steps)
+        self._check_grid(shape)
         (batch,) = jax.export.symbolic_shape("batch")
-        size = (batch, *(shape or self.description.shape), len(self.description.channels))
+        size = (batch, *shape, len(self.description.channels))
         function = jax.jit(lambda u0: _with_start(self, u0, steps))
         return jax.export.export(function)(jax.ShapeDtypeStruct(size, jnp.float32))
 
@@ -134,23 +137,29 @@ class Surrogate:
         domain, description = self.network.domain, self.description
         u0 = check_states(u0, domain.ndim, domain.channels)
         shape = u0.shape[1:-1]
-        if self.network.fixed_grid and shape != description.shape:
-            raise InputError(
-                f"This model only runs on the grid that it was trained on, "
-                f"{describe_shape(description.shape)} points, not {describe_shape(shape)}."
-            )
+        self._check_grid(shape)
         for axis in description.closed if shape != description.shape and not is_traced(u0) else ():
-            first, last = np.take(description.normalisation.apply(u0), [0, -1], 1 + axis).swapaxes(
-                0, 1 + axis
-            )
-            if np.abs(first - last).max() > 1e-3:
+            ends = np.take(description.normalisation.apply(u0), [0, -1], 1 + axis)
+            if np.abs(np.diff(ends, axis=1 + axis)).max() > 1e-3:
                 raise InputError(
                     f"This model's states end on a copy of their first point along axis {axis}."
                 )
-        seen = description.periodic_shape(shape, domain.walled)
+        return u0
+
+    def _check_grid(self, shape: Shape) -> None:
+        domain, own = self.network.domain, self.description.shape
+        if np.shape(shape) != (domain.ndim,):
+            raise InputError(f"This model is {domain.ndim}D, so {shape} is not a grid for it.")
+        # Data do not say where their walls lie, so another grid would put them somewhere else.
+        for axis in domain.space if self.network.fixed_grid else domain.walled:
+            if shape[axis] != own[axis]:
+                raise InputError(
+                    f"Along axis {axis} this model only runs on the grid that it was trained on, "
+                    f"{own[axis]} points, not {shape[axis]}."
+                )
+        seen = self.description.periodic_shape(shape, domain.walled)
         for name in ("modes", "encoder_modes", "decoder_modes"):
             Modes.lowest(getattr(self.network, name, 0), seen)
-        return u0
 
     def _stepper(self, fast_forward: bool) -> Callable[..., Iterator[HostFrames]]:
         if fast_forward and self.card.switch is None:

@@ -9,7 +9,7 @@ from conftest import ROOT, TINY, flags
 
 from imno_jax import CASES, MODELS, Config, InputError
 from imno_jax.config import load_config_file
-from imno_jax.papers import CELLS, TABLES, select
+from imno_jax.papers import CELLS, select
 
 CONFIGS = ROOT / "experiments/configs"
 
@@ -23,7 +23,8 @@ def test_every_case_has_a_config_file():
 
 
 def test_every_cell_of_the_papers_tables_has_a_protocol():
-    assert [len(select(table)) for table in TABLES] == [16, 16, 16, 10, 8, 8, 4, 28]
+    tables = dict.fromkeys(cell.table for cell in CELLS.values())
+    assert [len(select(table)) for table in tables] == [16, 16, 16, 10, 8, 8, 4, 28]
     assert all(cell.config.model.name in MODELS for cell in CELLS.values())
     config = load_config_file(f"{CONFIGS}/paper.py:imno4/cns_1d/25/imno_se_alpha1")
     assert (config.data.frames, config.model.latent, config.train.alpha) == (26, 64, 1)

@@ -282,3 +282,7 @@ def test_netcdf_dimensions_without_coordinates(tmp_path):
 def test_a_field_may_be_shared_by_all_trajectories(tmp_path):
     u = read(hdf5(tmp_path / "a.h5", u=LINE[..., 0], f=LINE[:1, ..., 0]), fields="u,f")
     np.testing.assert_array_equal(u[2, ..., 1], LINE[0, ..., 0])
+
+
+def test_a_case_is_solved_for_long_enough_to_be_strided():
+    assert read("ks_4pi", samples=1, frames=30, time_stride=2).shape == (1, 30, 256, 1)

@@ -98,7 +98,6 @@ def test_a_polynomial_network_is_clipped_only_outside_its_data():
     assert distance(step(confined, u), step(free, u)) < 1e-5
     far = 30 * (u - u.mean(axis=1, keepdims=True))
     assert np.abs(step(confined, far)).max() < np.abs(step(free, far)).max() / 100
-    assert network.confine(confined, ()).keys() == free.keys()
 
 
 def test_the_bound_holds_a_wild_model_which_otherwise_says_where_it_diverged(model):
@@ -128,6 +127,28 @@ def test_bad_states_are_refused(u0, steps, message, model):
         model.rollout(u0, steps)
 
 
+@pytest.mark.parametrize(
+    ("steps", "shape", "message"),
+    [(-1, None, "zero or more"), (1, (8,), "do not fit"), (1, (64, 64), "1D"), (1, 128, "1D")],
+)
+def test_an_export_is_checked_as_a_rollout_is(steps, shape, message, model):
+    with pytest.raises(InputError, match=message):
+        model.export(steps, shape)
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("card burgers --config.steps=1", "takes no settings"),
+        ("data ks_4pi --out o.h5 --config.time_stride=2", "Only these settings"),
+        ("predict burgers", "required: --input"),
+    ],
+)
+def test_a_command_refuses_in_one_line_what_it_would_ignore_or_lacks(command, message, imno):
+    status, _, error = imno(*command.split())
+    assert status == 1 and message in error and error.count("\n") == 1
+
+
 def test_a_cnn_refuses_another_grid():
     cnn = imno_jax.fit(
         drifting_waves(), model="cnn", levels=1, steps=2, windows=1, optimizer="adam"
@@ -148,6 +169,8 @@ def test_walls_and_repeated_ends_keep_their_shape_and_names_stay_text(tmp_path):
     forecast = model.rollout(u[:2, 0], 3)
     assert forecast.shape == (2, 4, 13, 14, 1)
     np.testing.assert_array_equal(forecast[:, :, 0], forecast[:, :, -1])
+    with pytest.raises(InputError, match=r"axis 1 .* 14 points, not 28"):
+        model.rollout(u[:2, 0].repeat(2, axis=2), 3)
     report = (tmp_path / "run/report.html").read_text(encoding="utf-8")
     assert "&lt;script&gt;" in report and "<script>" not in report and "<b>" not in report
 

@@ -1,17 +1,19 @@
 import errno
 import json
 import shutil
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from conftest import TINY, drifting_waves, flags
+from conftest import TINY, distance, drifting_waves, flags
 
 import imno_jax
-from imno_jax import Config, DivergenceError, InputError
+from imno_jax import CASES, Config, DivergenceError, InputError
 from imno_jax.config import TrainConfig
+from imno_jax.data.generation import trajectories
 from imno_jax.layers.fourier import spectral_convolution
 from imno_jax.training import checkpoints, loop
 from imno_jax.training.optimizers import direction, learning_rate
@@ -187,6 +189,16 @@ def test_fine_tuning_starts_from_the_trained_model(tmp_path):
     assert imno_jax.evaluate(tuned, other)["rel_l2"] < imno_jax.evaluate(fresh, other)["rel_l2"] / 3
     with pytest.raises(InputError, match="1 channels on 32 points, but the data have 2"):
         imno_jax.fit(drifting_waves(channels=2), start_from=tmp_path)
+    with pytest.raises(InputError, match="scale is that of the trained model"):
+        imno_jax.fit(other, start_from=tmp_path, scale=2)
+
+
+def test_fine_tuning_on_faint_states_leaves_room_for_the_strong_ones():
+    """A reach fitted to the new data alone would make this error 47%."""
+    u = trajectories(replace(CASES["ks_8pi"], frames=31), 99, np.arange(8))
+    once = {"steps": 1, "rate": 1e-9, "windows": 1, "optimizer": "adam", "validations": 1}
+    tuned = imno_jax.fit(u[:, :3], start_from="ks_8pi", **once)
+    assert distance(tuned.forecast(u[:, 20], 10).frames, u[:, 21:]) < 0.002
 
 
 def test_tensorboard_reads_the_curves(tmp_path):

@@ -30,6 +30,7 @@ def test_each_card_agrees_with_its_config_file_and_its_results(name):
     )
     assert (asked.data, asked.model, asked.train.steps) == (used.data, used.model, used.train.steps)
     assert card.commit and "dirty" not in card.commit and tuple(card.valid) == case.channels
+    assert ("reach" in model.params) == (model.network.activation == "product")
     assert model.parameter_count <= 10**6 * case.grid.ndim
 
 

@@ -49,8 +49,9 @@ def open_data(
 def case_file(config: DataConfig) -> Path:
     """Where training finds the data of the case `config.source`, made now if need be."""
     case = get_case(config.source).configured(**config.physics)
+    needed = ((config.frames or 1) - 1) * config.time_stride + 1
     # Fewer frames are cut from the full set, so that all horizons share one file.
-    case = sized(case, config.samples, max(case.frames, config.frames or 0))
+    case = sized(case, config.samples, max(case.frames, needed))
     return ensure(case, config.seed, config.folder)
 
 

@@ -61,7 +61,10 @@ class Model(nn.Module):
 
     @nn.nowrap
     def confine(self, params: PyTree, batches: Iterable[Field]) -> PyTree:
-        """Guard trained weights against fields unlike these. With none, lift the guard."""
+        """Add or widen `params["reach"]`, a guard against fields unlike these.
+
+        It is fitted to trained weights, and training never sees it.
+        """
         return params
 
     @nn.nowrap

@@ -1,6 +1,7 @@
 """A linear propagator, corrected by a Fourier network."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, ClassVar
 
 import flax.linen as nn
@@ -141,25 +142,24 @@ class FNOPlus(Model):
 
         Where the clip acts, N is constant and P damps the spot away.
         """
-        free = {name: x for name, x in params.items() if name != "reach"}
         if self.activation != "product" or "bound" in self.without:
-            return free
-
-        @jax.jit
-        def extremes(params: PyTree, u: Field) -> Reach:
-            def step(model: Model) -> PyTree:
-                return model.advance(model.encode(u))
-
-            _, noted = self.apply({"params": params}, method=step, mutable="intermediates")
-            (v,) = noted["intermediates"]["corrector"]["lifted"]
-            return jnp.stack([bound(v, range(v.ndim - 1)) for bound in (jnp.min, jnp.max)])
-
-        found = np.array([extremes(free, u) for u in batches])
-        if not len(found):
-            return free
+            return params
+        found = np.array([_extremes(self, params, u) for u in batches])
         low, high = found[:, 0].min(axis=0), found[:, 1].max(axis=0)
         room = HEADROOM * (high - low)
-        return free | {"reach": jnp.stack([low - room, high + room])}
+        least, most = params.get("reach", (low, high))
+        reach = jnp.stack([jnp.minimum(least, low - room), jnp.maximum(most, high + room)])
+        return params | {"reach": reach}
+
+
+@partial(jax.jit, static_argnums=0)
+def _extremes(model: FNOPlus, params: PyTree, u: Field) -> Reach:
+    """The range of what N's layers are given, in one step from u."""
+    _, noted = model.apply(
+        {"params": params}, method=lambda m: m.advance(m.encode(u)), mutable="intermediates"
+    )
+    (v,) = noted["intermediates"]["corrector"]["lifted"]
+    return jnp.stack([extreme(v, range(v.ndim - 1)) for extreme in (jnp.min, jnp.max)])
 
 
 def describe(domain: Domain, u: Field) -> tuple[Means, Array, Means]:

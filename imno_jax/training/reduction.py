@@ -38,7 +38,7 @@ SEED_OFFSET = 1_000_003
 def long_runs(problem: Problem, config: Config, model: Surrogate) -> Problem:
     """The data that the manifold learns from: longer runs where the config asks for them."""
     asked, own = config.manifold, config.data
-    if asked.source is None and asked.frames is None:
+    if not asked.has_own_runs:
         return problem
     if not isinstance(problem.network.reduced(), ReducedModel):
         raise InputError(
@@ -58,7 +58,7 @@ def long_runs(problem: Problem, config: Config, model: Surrogate) -> Problem:
 def settled(config: Config) -> ManifoldConfig:
     """By default the manifold takes a small share of the run, and more if it has its own data."""
     asked, most = config.manifold, MOST_STEPS
-    if asked.source is not None or asked.frames is not None:
+    if asked.has_own_runs:
         most *= 8
     automatic = min(most, most * (config.train.steps or 0) // 10_000)
     automatic *= automatic >= FEWEST_STEPS  # fewer would not repay their compilation
@@ -75,11 +75,7 @@ def with_manifold(model: Surrogate, problem: Problem) -> Surrogate:
     switch, evidence = None, "It has had no training on these data."
     if config.manifold.steps:
         switch, evidence = calibrate_switch(model.manifold, problem, config.manifold.tolerance)
-        runs = (
-            "the training data"
-            if config.manifold.source is None and config.manifold.frames is None
-            else "runs of its own"
-        )
+        runs = "runs of its own" if config.manifold.has_own_runs else "the training data"
         evidence = f"It was trained on {runs}, of {problem.data.frames:,} frames. {evidence}"
     seconds = (model.card.train_seconds or 0) + time.monotonic() - started
     card = replace(model.card, switch=switch, manifold=evidence, train_seconds=seconds)
