@@ -53,6 +53,7 @@ class ModelConfig:
     layers: int | None = _setting(least=1)
     radius: int | None = _setting(least=0)
     activation: str | None = _setting(choices=("gated", "gelu", "product"))
+    warp: bool | None = None
     without: tuple[str, ...] | None = None
     block: int | None = _setting(least=0)
     latent: int | None = _setting(least=1)

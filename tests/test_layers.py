@@ -14,6 +14,7 @@ from imno_jax.layers.domain import Domain
 from imno_jax.layers.pointwise import MLP, in_pieces
 from imno_jax.layers.propagator import least_squares
 from imno_jax.layers.stencil import Gather, Scatter, offsets, patches, whitening
+from imno_jax.layers.warp import displaced
 from imno_jax.spectral import Modes
 
 
@@ -32,6 +33,22 @@ def test_stencils_are_periodic_convolutions(shape):
     scattered = jax.jit(Scatter(1, 2).apply)({"params": {"kernel": weights}}, u) * len(cells) ** 0.5
     np.testing.assert_allclose(gathered, correlate(u, kernel, mode="wrap"), atol=1e-5)
     np.testing.assert_allclose(scattered, convolve(u, kernel, mode="wrap"), atol=1e-5)
+
+
+@pytest.mark.parametrize("ndim", [1, 2])
+def test_a_displaced_field_converges_at_fourth_order(ndim):
+    def waves(x):
+        """Two channels, and two samples that differ."""
+        angle = 2 * np.pi * x @ [1, -2][:ndim] + np.array([0, 1])
+        return np.stack([np.sin(angle), np.cos(angle)], axis=-1)
+
+    def error(shape):
+        x = np.stack(np.indices(shape), axis=-1)[..., None, :] / shape
+        far = np.random.default_rng(0).uniform(-3, 3, (*shape, 2, ndim))  # several periods
+        return np.abs(jax.jit(displaced)(waves(x), far * shape) - waves(x + far)).max()
+
+    coarse, fine = error((12, 20)[:ndim]), error((24, 40)[:ndim])
+    assert fine < 5e-4 and 12 < coarse / fine < 20
 
 
 def test_whitening_brings_slopes_up_to_unit_variance():

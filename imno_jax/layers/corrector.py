@@ -11,6 +11,7 @@ from imno_jax.layers.domain import with_channels
 from imno_jax.layers.fourier import FourierLayer, spectral_convolution
 from imno_jax.layers.pointwise import Affine, gelu, pointwise, uniform
 from imno_jax.layers.stencil import Gather, Scatter
+from imno_jax.layers.warp import Warp
 from imno_jax.spectral import Modes
 
 ACTIVATIONS = ("gated", "gelu", "product")
@@ -27,7 +28,8 @@ class Corrector(nn.Module):
     forms the quadratic terms that most equations have. That is the "gated" activation. "gelu" has
     no gate. "product" is z ⊙ (1 + G v) alone: a polynomial, which fits smooth dynamics sooner.
 
-    With a `reach`, each channel of the first v is clipped to that range.
+    With `warp`, the last layer also sees the fields at points that the others choose. With a
+    `reach`, each channel of the first v is clipped to that range.
     """
 
     modes: Modes
@@ -36,6 +38,7 @@ class Corrector(nn.Module):
     radius: int
     outputs: int
     activation: str
+    warp: bool
 
     @nn.compact
     def __call__(
@@ -53,6 +56,8 @@ class Corrector(nn.Module):
         if reach is not None:
             v = jnp.clip(v, *reach)
         for index in range(self.depth):
+            if self.warp and index == self.depth - 1:
+                v = Warp()(v, fields)
             # The first layer's spectral part is the one above, where there are few channels.
             z = FourierLayer(self.modes, width)(v) if index else Affine(width)(v)
             gamma, beta = jnp.split(Affine(2 * width, gain=0.0)(condition), 2, axis=-1)

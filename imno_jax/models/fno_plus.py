@@ -39,6 +39,7 @@ class FNOPlus(Model):
     layers: int = 4
     radius: int = 12
     activation: str = "gated"
+    warp: bool = False
     without: tuple[str, ...] = ()
 
     trains_coarse: ClassVar[bool] = True
@@ -51,7 +52,7 @@ class FNOPlus(Model):
             radius = 0
         most = Modes.most(domain.periodic_shape)
         sizes = {"width": width, "modes": min(modes, most), "radius": min(radius, most // 4)}
-        return sizes | {"layers": 4, "activation": "gated", "without": ()}
+        return sizes | {"layers": 4, "activation": "gated", "warp": domain.ndim > 1, "without": ()}
 
     @property
     def every(self) -> Modes:
@@ -64,7 +65,7 @@ class FNOPlus(Model):
         modes, channels = Modes.lowest(self.modes, self.domain.periodic_shape), self.domain.channels
         sizes = self.width, self.layers, self.radius, 2 * channels
         self.propagator = Propagator(self.domain, modes)
-        self.corrector = Corrector(modes, *sizes, self.activation)
+        self.corrector = Corrector(modes, *sizes, self.activation, self.warp)
         self.bound = Bound(self.every)
         self.log_gain = self.param("log_gain", nn.initializers.zeros, (channels,))
 
