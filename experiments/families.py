@@ -33,6 +33,7 @@ FAMILIES = {
 }
 TURBULENT = {
     "imno_plus": {"batch": 2},
+    "no warp": {"warp": False, "batch": 2},
     "imno_se, blocks of 5": {"model": "imno_se", **BLOCKS, "batch": 2},
     "imno_se, blocks of 1": {"model": "imno_se", "block": 1, "batch": 2},
 }

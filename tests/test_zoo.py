@@ -12,6 +12,7 @@ import imno_jax
 from imno_jax import CASES, Config, InputError
 from imno_jax.config import load_config_file
 from imno_jax.data.generation import trajectories
+from imno_jax.models import build
 from imno_jax.papers import published
 from imno_jax.surrogate import ZOO
 
@@ -28,7 +29,8 @@ def test_each_card_agrees_with_its_config_file_and_its_results(name):
         load_config_file(f"{ROOT}/experiments/configs/{name}.py"),
         Config().updated(card.config),
     )
-    assert (asked.data, asked.model, asked.train.steps) == (used.data, used.model, used.train.steps)
+    assert (asked.data, asked.train.steps) == (used.data, used.train.steps)
+    assert build(asked.model.name, model.network.domain, asked.model.chosen) == model.network
     assert card.commit and "dirty" not in card.commit and tuple(card.valid) == case.channels
     assert ("reach" in model.params) == (model.network.activation == "product")
     assert model.parameter_count <= 10**6 * case.grid.ndim

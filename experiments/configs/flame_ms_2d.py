@@ -10,6 +10,7 @@ def get_config():
         modes=4,
         layers=3,
         radius=3,
+        warp=False,
         batch=1,
         shares=(19, 1),
     )

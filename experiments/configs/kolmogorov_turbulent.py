@@ -2,4 +2,14 @@ from imno_jax import config_dict
 
 
 def get_config():
-    return config_dict("kolmogorov_turbulent", steps=3_000, rate=5e-3, batch=2, shares=(19, 1))
+    return config_dict(
+        "kolmogorov_turbulent",
+        steps=26_000,
+        rate=5e-3,
+        width=32,
+        modes=6,
+        layers=5,
+        radius=1,
+        batch=2,
+        shares=(9, 1),
+    )

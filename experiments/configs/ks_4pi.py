@@ -5,7 +5,7 @@ def get_config():
     return config_dict(
         "ks_4pi",
         activation="product",
-        steps=9_000,
+        steps=24_000,
         rate=5e-3,
         radius=2,
         shares=(9, 1),

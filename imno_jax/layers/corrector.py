@@ -28,8 +28,9 @@ class Corrector(nn.Module):
     forms the quadratic terms that most equations have. That is the "gated" activation. "gelu" has
     no gate. "product" is z ⊙ (1 + G v) alone: a polynomial, which fits smooth dynamics sooner.
 
-    With `warp`, the last layer also sees the fields at points that the others choose. With a
-    `reach`, each channel of the first v is clipped to that range.
+    With `warp`, the earlier layers choose a displacement. What that changes in the fields goes to
+    the last layer and to the output. With a `reach`, each channel of the first v is clipped to that
+    range.
     """
 
     modes: Modes
@@ -57,7 +58,8 @@ class Corrector(nn.Module):
             v = jnp.clip(v, *reach)
         for index in range(self.depth):
             if self.warp and index == self.depth - 1:
-                v = Warp()(v, fields)
+                moved = Warp()(v, fields)
+                v += Affine(width, name="moved")(moved)
             # The first layer's spectral part is the one above, where there are few channels.
             z = FourierLayer(self.modes, width)(v) if index else Affine(width)(v)
             gamma, beta = jnp.split(Affine(2 * width, gain=0.0)(condition), 2, axis=-1)
@@ -68,4 +70,6 @@ class Corrector(nn.Module):
                 v += gelu(z) + z * jnp.tanh(Affine(width, 0.5)(v) / 2)
             else:
                 v += z * (1 + Affine(width, 0.5)(v)) / 2
-        return Scatter(self.outputs, -(-self.radius // 3))(v)
+        changes = Scatter(self.outputs, -(-self.radius // 3))(v)
+        # Through random weights alone, the displacement's gradient has no sign to agree on.
+        return changes + moved if self.warp else changes

@@ -18,7 +18,7 @@ UNIT = 1 / 16
 
 
 class Warp(nn.Module):
-    """v ↦ v + W (u(x + d) - u(x)), with the displacement d = D v. It starts as the identity.
+    """u(x + d) - u(x), where the displacement d is an affine map of v. It starts as zero.
 
     A flow may move an eddy by many cells in a step, further than a stencil reads, and the eddy may
     be finer than the Fourier layers' modes. The displacement is smooth, so they can learn that.
@@ -27,7 +27,7 @@ class Warp(nn.Module):
     @nn.compact
     def __call__(self, v: Field, u: Field) -> Field:
         cells = Affine(u.ndim - 2, gain=0.0)(v) * (UNIT * np.array(u.shape[:-2], np.float32))
-        return v + Affine(v.shape[-1])(displaced(u, cells) - u)
+        return displaced(u, cells) - u
 
 
 def displaced(u: Field, cells: Float[Array, "*space batch axes"]) -> Field:
