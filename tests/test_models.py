@@ -29,7 +29,7 @@ SMALL = {
     "radius": 1,
 }
 LINE = Domain((32,), symmetric=(0,), conserved=(0,))
-PLANE = Domain((12, 20), 2, symmetric=(0,))
+PLANE = Domain((12, 20), 2, symmetric=(0,), misfit=1.0)  # so that the warp is on
 OPERATORS = [name for name in MODELS if "cnn" not in name]
 
 

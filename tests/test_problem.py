@@ -51,6 +51,14 @@ def test_boundaries_are_recognised(u, closed, walled):
     assert problem.network.domain.symmetric == ()
 
 
+def test_the_warp_is_on_only_where_a_linear_step_will_not_do():
+    u = drifting_waves(shape=(16, 16))
+    assert not posed(u).network.warp
+    speeds = np.random.default_rng(0).integers(-2, 3, len(u))
+    carried = [[np.roll(x[0], t * s, 0) for t in range(9)] for x, s in zip(u, speeds, strict=True)]
+    assert posed(np.array(carried)).network.warp
+
+
 def test_conservation_is_found_per_channel():
     u = drifting_waves(channels=2)
     u[..., 1] += 0.002 * np.arange(9)[:, None]

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from conftest import ROOT
+from conftest import ROOT, distance, smooth
 
 import imno_jax
 from imno_jax import CASES, Config, InputError
@@ -48,6 +48,12 @@ def test_a_shipped_model_keeps_its_error_on_fresh_trajectories(name):
     truth = trajectories(replace(case, frames=frames), 99, np.arange(2))
     scores = imno_jax.evaluate(model, truth, horizon=case.horizon)
     assert scores["median_rel_l2"] < 3 * list(model.card.errors.values())[-1]
+
+
+def test_a_warping_model_exports_at_any_batch_size():
+    model, u0 = imno_jax.load("kolmogorov"), smooth((64, 64), batch=3)
+    assert model.network.warp
+    assert distance(model.export(2).call(u0), model.rollout(u0, 2)) < 1e-4
 
 
 def test_eval_solves_only_the_test_split_and_repeats_the_recorded_error(

@@ -5,7 +5,7 @@ def get_config():
     return config_dict(
         "flame_ks_2d",
         activation="product",
-        steps=9_000,
+        steps=36_000,
         width=12,
         modes=4,
         layers=3,

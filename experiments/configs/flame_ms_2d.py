@@ -10,7 +10,6 @@ def get_config():
         modes=4,
         layers=3,
         radius=3,
-        warp=False,
         batch=1,
         shares=(19, 1),
     )

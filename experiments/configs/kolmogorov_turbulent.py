@@ -10,6 +10,7 @@ def get_config():
         modes=6,
         layers=5,
         radius=1,
+        warp=True,
         batch=2,
         shares=(9, 1),
     )

@@ -21,6 +21,7 @@ class Domain:
         floors: For each channel that is always positive, a level below every sample's mean and
             the level of physical zero. Empty for the other channels.
         fluctuations: Each channel's typical deviation from its spatial mean.
+        misfit: The share of that which a linear step fails to predict, in the worst channel.
     """
 
     shape: Shape
@@ -30,6 +31,7 @@ class Domain:
     conserved: tuple[int, ...] = ()
     floors: tuple[tuple[float, ...], ...] = ()
     fluctuations: tuple[float, ...] = ()
+    misfit: float = 0.0
 
     @property
     def ndim(self) -> int:

@@ -22,6 +22,8 @@ from imno_jax.spectral import Modes, resample
 
 PARTS = ("propagator", "conservation", "bound")
 WHITENING_POINTS = 2**17
+WARP_MISFIT = 0.06
+"""Where a linear step misses less, little moves far, and a warp only adds noise and time."""
 HEADROOM = 0.125
 """The share of its range in the data by which an input of N may leave it, on either side."""
 
@@ -52,7 +54,8 @@ class FNOPlus(Model):
             radius = 0
         most = Modes.most(domain.periodic_shape)
         sizes = {"width": width, "modes": min(modes, most), "radius": min(radius, most // 4)}
-        return sizes | {"layers": 4, "activation": "gated", "warp": domain.ndim > 1, "without": ()}
+        warp = domain.ndim > 1 and domain.misfit > WARP_MISFIT  # a line's stencil reads far enough
+        return sizes | {"layers": 4, "activation": "gated", "warp": warp, "without": ()}
 
     @property
     def every(self) -> Modes:
@@ -112,9 +115,7 @@ class FNOPlus(Model):
     @nn.nowrap
     def calibrate(self, params: PyTree, before: Field, after: Field) -> PyTree:
         """Fit P by least squares, start N at the size of what that leaves, and whiten its input."""
-        mean, unit, summary = describe(self.domain, before)
-        first, second = ((u - mean) / unit for u in (before, after))
-        weights, misfit = least_squares(self.domain, first, second, summary)
+        weights, misfit = linear_fit(self.domain, before, after)
         params = params | {"log_gain": np.log(misfit + 1e-6).astype(np.float32)}
         if "propagator" in params:
             fitted = {name: x.astype(np.float32) for name, x in weights.items()}
@@ -161,6 +162,12 @@ def _extremes(model: FNOPlus, params: PyTree, u: Field) -> Reach:
     )
     (v,) = noted["intermediates"]["corrector"]["lifted"]
     return jnp.stack([extreme(v, range(v.ndim - 1)) for extreme in (jnp.min, jnp.max)])
+
+
+def linear_fit(domain: Domain, before: Field, after: Field) -> tuple[PyTree, np.ndarray]:
+    """P by least squares, and what it misses of each channel in units of its fluctuations."""
+    mean, unit, summary = describe(domain, before)
+    return least_squares(domain, (before - mean) / unit, (after - mean) / unit, summary)
 
 
 def describe(domain: Domain, u: Field) -> tuple[Means, Array, Means]:

@@ -17,6 +17,7 @@ from imno_jax.errors import InputError, describe_shape
 from imno_jax.layers.domain import Domain
 from imno_jax.models import build
 from imno_jax.models.base import Model
+from imno_jax.models.fno_plus import linear_fit
 from imno_jax.models.rollout import initialise, to_field
 from imno_jax.spectral import resample
 from imno_jax.surrogate import Surrogate
@@ -25,6 +26,7 @@ CALIBRATION_FIRST_FRAMES = 0.1
 SURVEY_VALUES = 2**25
 PIECE_VALUES = 2**16
 GUARD_PIECES = 64
+MISFIT_PAIRS = 256
 
 
 @dataclass(frozen=True)
@@ -133,6 +135,9 @@ def pose(data: Trajectories, config: Config, start: Surrogate | None = None) -> 
     )
     if start is not None:
         return _adopt(start, Problem(data, splits, description, start.network), domain)
+    few = scaling.apply(pairs[:MISFIT_PAIRS])
+    _, misfit = linear_fit(domain, *(domain.mirror(to_field(few[:, t])) for t in (0, 1)))
+    domain = replace(domain, misfit=float(misfit.max()))
     network = build(config.model.name, domain, config.model.chosen)
     coarsen = network.trains_coarse if config.train.coarsen is None else config.train.coarsen
     if points := config.train.points:
