@@ -5,7 +5,7 @@ def get_config():
     return config_dict(
         "flame_ks_10",
         activation="product",
-        steps=24_000,
+        steps=32_000,
         rate=5e-3,
         radius=4,
         modes=8,
