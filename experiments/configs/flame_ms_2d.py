@@ -5,7 +5,7 @@ def get_config():
     return config_dict(
         "flame_ms_2d",
         activation="product",
-        steps=18_000,
+        steps=40_000,
         width=12,
         modes=4,
         layers=3,
