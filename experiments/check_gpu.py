@@ -61,7 +61,8 @@ def checks():
     for case in SHIPPED:
         yield f"shipped {case}", forecast, imno_jax.load(case), states(case)
     yield "gradient of fno", gradient, untrained("fno", (64, 64)), states("kolmogorov")
-    yield "gradient of shipped ks_4pi", gradient, imno_jax.load("ks_4pi"), states("ks_4pi")
+    for case in ("ks_4pi", "kolmogorov"):
+        yield f"gradient of shipped {case}", gradient, imno_jax.load(case), states(case)
 
 
 if __name__ == "__main__":

@@ -86,7 +86,8 @@ class Problem:
         count = min(2048, max(16, 2**21 // self.data.frame_values))
         pairs = self.read(train.draw(0, 0, count, 1, first_frame=CALIBRATION_FIRST_FRAMES), 2)
         before, after = (network.domain.mirror(to_field(pairs[:, t])) for t in (0, 1))
-        draw = jax.jit(initialise, static_argnums=0)
+        quickly = {"xla_backend_optimization_level": 0}  # halves the compilation of what runs once
+        draw = jax.jit(initialise, static_argnums=0, compiler_options=quickly)
         each = [network.calibrate(draw(network, jax.random.key(s)), before, after) for s in seeds]
         return self.enclose(jax.tree.map(lambda *leaves: np.stack(leaves), *each))
 
