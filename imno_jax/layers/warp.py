@@ -36,7 +36,7 @@ def displaced(u: Field, cells: Float[Array, "*space batch axes"]) -> Field:
     # With a halo, the nodes around any point lie at fixed distances in memory.
     padded = jnp.pad(u, [(-NODES[0], NODES[-1])] * len(space) + [(0, 0)] * 2, "wrap")
     strides = np.array([math.prod(padded.shape[axis + 1 : -2]) for axis in range(len(space))])
-    whole, own = jnp.floor(cells), np.stack(np.indices(space), axis=-1)[..., None, :]
+    whole, own = jnp.floor(cells), np.moveaxis(np.indices(space), 0, -1)[..., None, :]
     first = jnp.sum((own + whole.astype(int)) % np.array(space) * strides, axis=-1)
     weights, rows = _lagrange(cells - whole), padded.reshape(-1, channels)
 
