@@ -14,7 +14,7 @@ import numpy as np
 import imno_jax
 from bench.models import untrained
 from imno_jax.data.generation import trajectories
-from imno_jax.run import hardware
+from imno_jax.workflows.run import hardware
 
 TOLERANCE = 2e-4
 SOLVERS = ("burgers", "nonlocal_burgers_forced", "ks_8pi", "cns_1d", "kolmogorov", "flame_ms_10")

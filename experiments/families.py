@@ -9,8 +9,8 @@ from pathlib import Path
 import imno_jax
 from bench.arguments import parse
 from bench.rehearsal import Rehearsal
+from imno_jax.core.files import write_json
 from imno_jax.data.reading import open_data
-from imno_jax.files import write_json
 
 RESULTS = Path(__file__).parent / "results/families"
 SHARED = {"coarsen": True, "validations": 1, "long_run": 0, "windows": 1}

@@ -16,8 +16,8 @@ from bench.arguments import parse
 from bench.timing import median_seconds, seconds
 from imno_jax.analysis import dynamics, portraits
 from imno_jax.analysis.metrics import relative_l2
+from imno_jax.core.files import write_json
 from imno_jax.data.generation import solve, trajectories
-from imno_jax.files import write_json
 
 HERE = Path(__file__).parent
 SETTLED_BY = {"ks_4pi": 300, "nonlocal_burgers_forced": 600, "kolmogorov": 100}

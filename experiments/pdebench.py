@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import imno_jax
-from imno_jax.files import write_json
+from imno_jax.core.files import write_json
 
 FILES = {
     "burgers": "1D_Burgers_Sols_Nu0.01.hdf5",

@@ -12,11 +12,11 @@ import numpy as np
 import imno_jax
 from bench.arguments import parse
 from imno_jax.analysis.metrics import relative_l2
-from imno_jax.config import DataConfig
+from imno_jax.core.config import DataConfig
+from imno_jax.core.files import write_json
 from imno_jax.data.generation import trajectories
 from imno_jax.data.reading import open_data
 from imno_jax.data.splits import split
-from imno_jax.files import write_json
 from imno_jax.pdes.etdrk4 import advance
 from stability import SEED, STEPS
 

@@ -4,7 +4,7 @@ These are small models on five-step forecasts, so the errors do not rank the fam
 """
 
 import imno_jax
-from imno_jax.layers.domain import Domain
+from imno_jax.schema.domain import Domain
 
 SMALL = {"width": 12, "modes": 8, "levels": 2}
 RUN = {"frames": 6, "steps": 300, "batch": 4, "validations": 1, "optimizer": "adam", "rate": 5e-3}

@@ -13,8 +13,8 @@ import numpy as np
 import imno_jax
 from bench.arguments import parse
 from imno_jax.analysis import metrics, statistics
+from imno_jax.core.files import write_json
 from imno_jax.data.generation import trajectories
-from imno_jax.files import write_json
 
 RESULTS = Path(__file__).parent / "results/stability"
 STEPS, EVERY, SEED = 4000, 20, 31415

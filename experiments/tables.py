@@ -11,8 +11,8 @@ import numpy as np
 from imno_jax import CASES
 from imno_jax.analysis.figures import draw_curves, panels
 from imno_jax.analysis.metrics import percent
-from imno_jax.files import read_json
-from imno_jax.papers import published
+from imno_jax.core.files import read_json
+from imno_jax.workflows.papers import published
 
 RESULTS = Path(__file__).parent / "results"
 DOCS = RESULTS.parent.parent / "docs"

@@ -11,8 +11,8 @@ import numpy as np
 
 import imno_jax
 from bench.arguments import parse
+from imno_jax.core.files import read_json
 from imno_jax.data.generation import trajectories
-from imno_jax.files import read_json
 
 RESULTS = Path(__file__).parent / "results/zoo"
 SEED = 2718

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import imno_jax
 from bench.arguments import parse
-from imno_jax.config import load_config_file
-from imno_jax.files import write_json
-from imno_jax.run import run
-from imno_jax.surrogate import ZOO
+from imno_jax.core.config import load_config_file
+from imno_jax.core.files import write_json
+from imno_jax.inference.surrogate import ZOO
+from imno_jax.workflows.run import run
 
 HERE = Path(__file__).parent
 

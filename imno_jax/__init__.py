@@ -5,38 +5,38 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from imno_jax.analysis.evaluation import evaluate
-    from imno_jax.config import Config, config_dict
-    from imno_jax.data.case import Case
-    from imno_jax.data.cases import CASES
+    from imno_jax.core.config import Config, config_dict
+    from imno_jax.core.devices import use_all_cores
+    from imno_jax.core.errors import DivergenceError, InputError
     from imno_jax.data.generation import generate
     from imno_jax.data.reading import read
-    from imno_jax.data.simulation import simulate
-    from imno_jax.devices import use_all_cores
-    from imno_jax.errors import DivergenceError, InputError
+    from imno_jax.inference.surrogate import Surrogate, load
     from imno_jax.models import MODELS
     from imno_jax.models.base import Model
     from imno_jax.pdes import Equation
-    from imno_jax.run import fit
+    from imno_jax.pdes.case import Case
+    from imno_jax.pdes.cases import CASES
+    from imno_jax.pdes.simulation import simulate
     from imno_jax.spectral import Grid
-    from imno_jax.surrogate import Surrogate, load
+    from imno_jax.workflows.run import fit
 
 # Names are imported on first use, so that forecasting does not wait for the trainer's imports.
 _HOMES = {
     "analysis.evaluation": ("evaluate",),
-    "config": ("Config", "config_dict"),
-    "data.case": ("Case",),
-    "data.cases": ("CASES",),
+    "core.config": ("Config", "config_dict"),
+    "pdes.case": ("Case",),
+    "pdes.cases": ("CASES",),
     "data.generation": ("generate",),
     "data.reading": ("read",),
-    "data.simulation": ("simulate",),
-    "devices": ("use_all_cores",),
-    "errors": ("DivergenceError", "InputError"),
+    "pdes.simulation": ("simulate",),
+    "core.devices": ("use_all_cores",),
+    "core.errors": ("DivergenceError", "InputError"),
     "models": ("MODELS",),
     "models.base": ("Model",),
     "pdes": ("Equation",),
-    "run": ("fit",),
+    "workflows.run": ("fit",),
     "spectral": ("Grid",),
-    "surrogate": ("Surrogate", "load"),
+    "inference.surrogate": ("Surrogate", "load"),
 }
 __all__ = [
     "CASES",

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from imno_jax.config import Config, DataConfig, load_config_file
-from imno_jax.errors import DivergenceError, InputError
+from imno_jax.core.config import Config, DataConfig, load_config_file
+from imno_jax.core.errors import DivergenceError, InputError
 
 MODEL_HELP = "a run's folder, a model file, or the name of a case for its shipped model"
 
@@ -28,7 +28,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         settings = parse_settings(rest)
         if settings and options.command in (_card, _compare):
             raise InputError("This command takes no settings.")
-        from imno_jax.devices import start
+        from imno_jax.core.devices import start
 
         start(all_cores=options.command not in (_predict, _inspect))
         options.command(options, settings)
@@ -173,8 +173,8 @@ def _train(options: argparse.Namespace, settings: dict[str, str]) -> None:
     workdir = options.workdir or Path("runs") / (
         f"{name}-{options.model}" if options.model else name
     )
-    from imno_jax.devices import is_writer
-    from imno_jax.run import run
+    from imno_jax.core.devices import is_writer
+    from imno_jax.workflows.run import run
 
     results = run(config, workdir)[1]
     if is_writer():
@@ -185,8 +185,8 @@ def _train(options: argparse.Namespace, settings: dict[str, str]) -> None:
 def _eval(options: argparse.Namespace, settings: dict[str, str]) -> None:
     """Score a trained model."""
     from imno_jax.analysis.evaluation import evaluate
-    from imno_jax.files import strict_json
-    from imno_jax.surrogate import load
+    from imno_jax.core.files import strict_json
+    from imno_jax.inference.surrogate import load
 
     scores = evaluate(load(options.run), options.data, **settings)
     print(
@@ -198,8 +198,8 @@ def _eval(options: argparse.Namespace, settings: dict[str, str]) -> None:
 
 def _predict(options: argparse.Namespace, settings: dict[str, str]) -> None:
     """Forecast from the states in a file."""
-    from imno_jax.prediction import initial_states, predict
-    from imno_jax.surrogate import load
+    from imno_jax.inference.surrogate import load
+    from imno_jax.workflows.prediction import initial_states, predict
 
     model = load(options.run)
     u0 = initial_states(model, DataConfig(options.input).updated(settings), options.frame)
@@ -217,14 +217,14 @@ def _predict(options: argparse.Namespace, settings: dict[str, str]) -> None:
 
 def _card(options: argparse.Namespace, settings: dict[str, str]) -> None:
     """Show how a model was made, how good it is, and what it is valid for."""
-    from imno_jax.surrogate import load
+    from imno_jax.inference.surrogate import load
 
     print(load(options.run).card)
 
 
 def _inspect(options: argparse.Namespace, settings: dict[str, str]) -> None:
     """Show how a file or folder will be read."""
-    from imno_jax.data.inspection import describe
+    from imno_jax.workflows.inspection import describe
 
     rows = describe(DataConfig(options.file).updated(settings))
     print("\n".join(f"{key:<14}{value}" for key, value in rows.items()))
@@ -233,8 +233,8 @@ def _inspect(options: argparse.Namespace, settings: dict[str, str]) -> None:
 def _compare(options: argparse.Namespace, settings: dict[str, str]) -> None:
     """Draw several runs in one figure."""
     from imno_jax.analysis.figures import compare_runs
-    from imno_jax.errors import check_name
-    from imno_jax.files import atomic, check_writable, read_json
+    from imno_jax.core.errors import check_name
+    from imno_jax.core.files import atomic, check_writable, read_json
 
     check_name(options.out.suffix, (".png", ".pdf", ".svg"), "file ending")
     check_writable(options.out, 0, options.overwrite)
@@ -249,8 +249,8 @@ def _compare(options: argparse.Namespace, settings: dict[str, str]) -> None:
 
 def _reproduce(options: argparse.Namespace, settings: dict[str, str]) -> None:
     """Train the cells of a paper's table, and print them beside the published errors."""
-    from imno_jax.papers import select
-    from imno_jax.reproduction import reproduce
+    from imno_jax.workflows.papers import select
+    from imno_jax.workflows.reproduction import reproduce
 
     cells = select(options.cells)
     if options.list:

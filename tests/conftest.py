@@ -80,7 +80,7 @@ def imno(capsys, monkeypatch):
     """Run the command line in this process. Returns (exit status, stdout, stderr)."""
     from imno_jax.cli import main
 
-    monkeypatch.setattr("imno_jax.devices.use_all_cores", lambda: None)
+    monkeypatch.setattr("imno_jax.core.devices.use_all_cores", lambda: None)
 
     def call(*arguments):
         status = main([str(argument) for argument in arguments])

@@ -3,7 +3,7 @@
 import argparse
 
 from imno_jax import CASES
-from imno_jax.devices import start
+from imno_jax.core.devices import start
 
 
 def parse(description, cases=CASES, **defaults):

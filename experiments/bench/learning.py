@@ -19,8 +19,8 @@ from bench.timing import row
 from imno_jax import Config
 from imno_jax.analysis.metrics import relative_l2
 from imno_jax.data.reading import open_data
-from imno_jax.papers import published
 from imno_jax.training import loop
+from imno_jax.workflows.papers import published
 
 CASES = ("burgers", "ks_4pi")
 LENGTHS = (500, 700, 1000, 1400, 2000, 2800, 4000)

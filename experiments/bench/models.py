@@ -7,14 +7,14 @@ import numpy as np
 
 from bench.timing import median_seconds, row, seconds
 from imno_jax import MODELS, Surrogate
-from imno_jax.card import Card
-from imno_jax.config import TrainConfig
-from imno_jax.data.examination import Normalisation
-from imno_jax.description import Description
-from imno_jax.devices import put
-from imno_jax.layers.domain import Domain
+from imno_jax.core.config import TrainConfig
+from imno_jax.core.devices import put
+from imno_jax.data.survey import Normalisation
+from imno_jax.inference.card import Card
 from imno_jax.models import build
 from imno_jax.models.rollout import initialise
+from imno_jax.schema.description import Description
+from imno_jax.schema.domain import Domain
 from imno_jax.training.loop import initial_state
 from imno_jax.training.plan import operations
 from imno_jax.training.updates import place, run_updates

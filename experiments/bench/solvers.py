@@ -16,8 +16,8 @@ import numpy as np
 from bench.timing import compare, seconds
 from imno_jax import CASES
 from imno_jax.analysis.metrics import relative_l2
+from imno_jax.core.devices import map_batch
 from imno_jax.data.generation import solve
-from imno_jax.devices import map_batch
 from imno_jax.spectral import resample, sample
 
 # For each case: the trajectories that are timed, and the grids that exponax may choose from.

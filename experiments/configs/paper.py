@@ -4,7 +4,7 @@ python experiments/run.py --config=experiments/configs/paper.py:imno3/ks_4pi/40/
 """
 
 from imno_jax import InputError, config_dict
-from imno_jax.papers import select
+from imno_jax.workflows.papers import select
 
 
 def get_config(cell=""):

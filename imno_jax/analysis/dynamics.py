@@ -9,9 +9,9 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Complex, Float
 
-from imno_jax.arrays import Latent
-from imno_jax.errors import InputError
-from imno_jax.reduction import Reduction
+from imno_jax.core.arrays import Latent
+from imno_jax.core.errors import InputError
+from imno_jax.inference.manifold import Reduction
 
 AT_REST = 1e-5
 SAME = 0.05

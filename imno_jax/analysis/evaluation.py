@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from imno_jax.analysis import metrics
-from imno_jax.arrays import HostFrames, HostStates
-from imno_jax.config import Config, DataConfig
-from imno_jax.data.cases import CASES
+from imno_jax.core.arrays import HostFrames, HostStates
+from imno_jax.core.config import Config, DataConfig
+from imno_jax.core.devices import map_batch
+from imno_jax.core.errors import InputError
 from imno_jax.data.generation import cached_path, trajectories
 from imno_jax.data.reading import open_data
 from imno_jax.data.splits import Split, Windows, batches, deal, scoring_horizon, split, spread
 from imno_jax.data.trajectories import Trajectories
-from imno_jax.devices import map_batch
-from imno_jax.errors import InputError
-from imno_jax.matching import open_for, thinned
-from imno_jax.surrogate import Surrogate
+from imno_jax.inference.matching import open_for, thinned
+from imno_jax.inference.surrogate import Surrogate
+from imno_jax.pdes.cases import CASES
 
 MOST_SCORED_VALUES = 2**28
 

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from imno_jax.analysis import statistics
-from imno_jax.arrays import HostFrames
+from imno_jax.core.arrays import HostFrames
 
 Lengths = tuple[float, ...] | None
 _REFERENCE_STYLES: dict[str, dict[str, Any]] = {

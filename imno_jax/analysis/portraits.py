@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from imno_jax.analysis import statistics
 from imno_jax.analysis.dynamics import Equilibrium
 from imno_jax.analysis.figures import Lengths, draw_curves, in_percent, panels, plain
-from imno_jax.errors import InputError
+from imno_jax.core.errors import InputError
 
 MOST_SHOWN = 6
 

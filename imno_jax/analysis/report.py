@@ -13,14 +13,14 @@ from matplotlib.figure import Figure
 
 from imno_jax.analysis import dynamics, figures, metrics, pictures, portraits, statistics
 from imno_jax.analysis.metrics import percent
-from imno_jax.arrays import Frames
+from imno_jax.core.arrays import Frames
+from imno_jax.core.errors import describe_shape
+from imno_jax.core.files import write_text
 from imno_jax.data.splits import Splits, spread
 from imno_jax.data.trajectories import Trajectories
-from imno_jax.errors import describe_shape
-from imno_jax.files import write_text
+from imno_jax.inference.manifold import relative_residual
+from imno_jax.inference.surrogate import Surrogate
 from imno_jax.models.base import Extras
-from imno_jax.reduction import relative_residual
-from imno_jax.surrogate import Surrogate
 
 EXAMPLE_VALUES = 2**21
 LONG_RUN_VALUES = 2**23

@@ -15,15 +15,15 @@ import h5py
 import jax
 import numpy as np
 
-from imno_jax.arrays import HostFrames, HostStates
-from imno_jax.checks import check_memory
-from imno_jax.data.case import Case
-from imno_jax.data.cases import get_case
+from imno_jax.core.arrays import HostFrames, HostStates
+from imno_jax.core.checks import check_memory
+from imno_jax.core.devices import gather, is_writer, progress
+from imno_jax.core.errors import DivergenceError, InputError
+from imno_jax.core.files import atomic, check_writable
 from imno_jax.data.formats.pdebench import create_layout
-from imno_jax.data.simulation import march
-from imno_jax.devices import gather, is_writer, progress
-from imno_jax.errors import DivergenceError, InputError
-from imno_jax.files import atomic, check_writable
+from imno_jax.pdes.case import Case
+from imno_jax.pdes.cases import get_case
+from imno_jax.pdes.simulation import march
 from imno_jax.spectral import sample
 
 SOLVER_VERSION = 1

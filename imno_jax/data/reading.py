@@ -10,15 +10,15 @@ from typing import Any
 import h5py
 import numpy as np
 
-from imno_jax.arrays import HostFrames
-from imno_jax.checks import check_memory
-from imno_jax.config import DataConfig
-from imno_jax.data.cases import CASES, get_case
+from imno_jax.core.arrays import HostFrames
+from imno_jax.core.checks import check_memory
+from imno_jax.core.config import DataConfig
+from imno_jax.core.errors import InputError, check_name, describe_shape
 from imno_jax.data.formats import pdebench, plain, well
 from imno_jax.data.formats.common import Source
 from imno_jax.data.generation import ensure, sized
 from imno_jax.data.trajectories import Trajectories
-from imno_jax.errors import InputError, check_name, describe_shape
+from imno_jax.pdes.cases import CASES, get_case
 
 SUFFIXES = (".h5", ".hdf5", ".hdf", ".nc", ".nc4", ".npy", ".npz", ".mat")
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from imno_jax.arrays import HostFrames
+from imno_jax.core.arrays import HostFrames
+from imno_jax.core.errors import InputError
 from imno_jax.data.trajectories import Trajectories
-from imno_jax.errors import InputError
 
 Windows = Int[np.ndarray, "windows 2"]
 """Rows of (trajectory, first frame)."""

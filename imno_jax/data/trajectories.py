@@ -10,8 +10,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from imno_jax.arrays import HostFrames, Shape
-from imno_jax.errors import InputError
+from imno_jax.core.arrays import HostFrames, Shape
+from imno_jax.core.errors import InputError
 
 MOST_FINGERPRINTED_VALUES = 2**28
 

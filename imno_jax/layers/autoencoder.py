@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from imno_jax.arrays import Coefficients, Latent
+from imno_jax.core.arrays import Coefficients, Latent
 from imno_jax.layers.pointwise import MLP, matmul, pointwise, uniform
 from imno_jax.spectral import Modes
 

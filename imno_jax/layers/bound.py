@@ -6,7 +6,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from imno_jax.arrays import Coefficients, PyTree
+from imno_jax.core.arrays import Coefficients, PyTree
 from imno_jax.layers.pointwise import matmul
 from imno_jax.spectral import Modes
 

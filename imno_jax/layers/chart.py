@@ -9,10 +9,10 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from imno_jax.arrays import Field, Latent, Phases, PyTree, Shape
-from imno_jax.layers.domain import Domain
+from imno_jax.core.arrays import Field, Latent, Phases, PyTree, Shape
 from imno_jax.layers.phase import phase
 from imno_jax.layers.pointwise import matmul
+from imno_jax.schema.domain import Domain
 from imno_jax.spectral import Modes
 
 Parts = Float[Array, "batch parts"]

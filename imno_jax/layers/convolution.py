@@ -6,7 +6,7 @@ from functools import reduce
 import flax.linen as nn
 import jax.numpy as jnp
 
-from imno_jax.arrays import Field
+from imno_jax.core.arrays import Field
 from imno_jax.layers.pointwise import Affine
 
 

@@ -6,12 +6,12 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from imno_jax.arrays import Field, Latent
-from imno_jax.layers.domain import with_channels
+from imno_jax.core.arrays import Field, Latent
 from imno_jax.layers.fourier import FourierLayer, spectral_convolution
 from imno_jax.layers.pointwise import Affine, gelu, pointwise, uniform
 from imno_jax.layers.stencil import Gather, Scatter
 from imno_jax.layers.warp import Warp
+from imno_jax.schema.domain import with_channels
 from imno_jax.spectral import Modes
 
 ACTIVATIONS = ("gated", "gelu", "product")

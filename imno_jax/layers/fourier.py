@@ -6,9 +6,9 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from imno_jax.arrays import Field, Latent
-from imno_jax.layers.domain import with_channels
+from imno_jax.core.arrays import Field, Latent
 from imno_jax.layers.pointwise import Affine, gelu, matmul, pointwise, uniform
+from imno_jax.schema.domain import with_channels
 from imno_jax.spectral import Modes
 
 Lift = Float[Array, "inputs width"]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import flax.linen as nn
 
-from imno_jax.arrays import Latent
+from imno_jax.core.arrays import Latent
 from imno_jax.layers.pointwise import MLP
 
 INTEGRATORS = ("euler", "rk4")

@@ -3,8 +3,8 @@
 import jax.numpy as jnp
 import numpy as np
 
-from imno_jax.arrays import Coefficients, Field, Phases
-from imno_jax.layers.domain import positions
+from imno_jax.core.arrays import Coefficients, Field, Phases
+from imno_jax.schema.domain import positions
 
 VANISHING = 1e-6
 """A first mode below this is rounding error, and its phase is taken as zero."""

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from imno_jax.arrays import Shape
+from imno_jax.core.arrays import Shape
 
 PIECE = 1024
 

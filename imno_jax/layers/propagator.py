@@ -7,9 +7,9 @@ import numpy as np
 from jax import Array
 from jaxtyping import Complex, Float
 
-from imno_jax.arrays import Coefficients, Field, Phases, PyTree
-from imno_jax.layers.domain import Domain
+from imno_jax.core.arrays import Coefficients, Field, Phases, PyTree
 from imno_jax.layers.pointwise import MLP, matmul
+from imno_jax.schema.domain import Domain
 from imno_jax.spectral import Modes
 
 Means = Float[Array, "batch channels"]

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from imno_jax.arrays import Field, Shape
+from imno_jax.core.arrays import Field, Shape
 from imno_jax.layers.pointwise import matmul, uniform
 
 Patches = Float[Array, "offsets*channels points"]

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from imno_jax.arrays import Field
+from imno_jax.core.arrays import Field
 from imno_jax.layers.pointwise import Affine
 
 NODES = (-1, 0, 1, 2)

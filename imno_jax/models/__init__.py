@@ -3,16 +3,16 @@
 from collections.abc import Mapping
 from typing import Any
 
-from imno_jax.errors import InputError, check_name
-from imno_jax.layers.domain import Domain
+from imno_jax.core.errors import InputError, check_name
 from imno_jax.models.base import Model
-from imno_jax.models.fno import FNO
-from imno_jax.models.fno_plus import FNOPlus
-from imno_jax.models.imno import IMNO, IMNOSE
-from imno_jax.models.imno_plus import IMNOPlus
-from imno_jax.models.kcnn import CNN, KCNN
-from imno_jax.models.kfno import KFNO, FlameFNO, LinearKFNO, SpacetimeKFNO
-from imno_jax.models.rno import RNO
+from imno_jax.models.paper.fno import FNO
+from imno_jax.models.paper.imno import IMNO, IMNOSE
+from imno_jax.models.paper.kcnn import CNN, KCNN
+from imno_jax.models.paper.kfno import KFNO, FlameFNO, LinearKFNO, SpacetimeKFNO
+from imno_jax.models.paper.rno import RNO
+from imno_jax.models.plus.fno_plus import FNOPlus
+from imno_jax.models.plus.imno_plus import IMNOPlus
+from imno_jax.schema.domain import Domain
 
 MODELS: dict[str, type[Model]] = {
     "imno_plus": IMNOPlus,

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 import flax.linen as nn
 from jax import Array
 
-from imno_jax.arrays import Field, PyTree
-from imno_jax.layers.domain import Domain
+from imno_jax.core.arrays import Field, PyTree
+from imno_jax.schema.domain import Domain
 
 Extras = dict[str, Array]
 """Named by-products of decoding: fields, or vectors of shape (batch, size)."""

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from imno_jax.arrays import Field, Frames, HostStates, PyTree, States
+from imno_jax.core.arrays import Field, Frames, HostStates, PyTree, States
 from imno_jax.models.base import Extras, Model
 
 

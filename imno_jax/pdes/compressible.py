@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from imno_jax.arrays import HostStates, Solution, Spectrum
-from imno_jax.errors import check_name
+from imno_jax.core.arrays import HostStates, Solution, Spectrum
+from imno_jax.core.errors import check_name
 from imno_jax.pdes.equation import Equation, Resolution
 from imno_jax.pdes.random_fields import plateau, two_waves
 from imno_jax.spectral import Grid

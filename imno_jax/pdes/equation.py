@@ -8,7 +8,7 @@ from typing import NamedTuple
 from jax import Array
 from jax.typing import ArrayLike
 
-from imno_jax.arrays import Shape, Solution, Spectrum
+from imno_jax.core.arrays import Shape, Solution, Spectrum
 from imno_jax.spectral import Grid
 
 

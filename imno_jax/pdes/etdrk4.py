@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from imno_jax.arrays import Spectrum, States
+from imno_jax.core.arrays import Spectrum, States
 from imno_jax.pdes.equation import Equation
 
 

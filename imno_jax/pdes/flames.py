@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from imno_jax.arrays import HostStates, Spectrum
+from imno_jax.core.arrays import HostStates, Spectrum
 from imno_jax.pdes.equation import Equation, Resolution
 from imno_jax.spectral import Grid
 

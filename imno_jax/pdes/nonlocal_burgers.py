@@ -5,7 +5,7 @@ import math
 import jax.numpy as jnp
 import numpy as np
 
-from imno_jax.arrays import HostStates, Spectrum
+from imno_jax.core.arrays import HostStates, Spectrum
 from imno_jax.pdes.equation import Equation, Resolution, power_of_two
 from imno_jax.spectral import Grid
 

@@ -10,7 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Bool, Complex, Float
 
-from imno_jax.arrays import Shape
+from imno_jax.core.arrays import Shape
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from imno_jax.arrays import Coefficients, Field, Phases, Shape
-from imno_jax.errors import InputError, describe_shape
+from imno_jax.core.arrays import Coefficients, Field, Phases, Shape
+from imno_jax.core.errors import InputError, describe_shape
 from imno_jax.spectral.product import table_product
 
 Pairs = Float[Array, "*modes 2 batch channels"]

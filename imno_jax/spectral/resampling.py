@@ -6,7 +6,7 @@ from typing import TypeVar
 import jax
 import numpy as np
 
-from imno_jax.arrays import Shape
+from imno_jax.core.arrays import Shape
 
 Values = TypeVar("Values", np.ndarray, jax.Array)
 

@@ -1,0 +1,1 @@
+"""The trainer: plan, feed, losses, optimisers, loop and checkpoints."""

@@ -10,9 +10,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from imno_jax.arrays import PyTree
-from imno_jax.devices import gather, is_writer
-from imno_jax.errors import InputError
+from imno_jax.core.arrays import PyTree
+from imno_jax.core.devices import gather, is_writer
+from imno_jax.core.errors import InputError
 from imno_jax.training.updates import Weights
 
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from imno_jax.errors import InputError
-from imno_jax.files import atomic
+from imno_jax.core.errors import InputError
+from imno_jax.core.files import atomic
 
 
 def require_tensorboard() -> None:

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 import jax
 import numpy as np
 
-from imno_jax.arrays import Frames
+from imno_jax.core.arrays import Frames
+from imno_jax.core.devices import put
 from imno_jax.data.splits import BATCH_VALUES
-from imno_jax.devices import put
 from imno_jax.training.plan import Plan
 from imno_jax.training.problem import Problem
 

@@ -15,11 +15,11 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from imno_jax.analysis.metrics import diverged, relative_l2
-from imno_jax.arrays import Frames, HostFrames, PyTree
-from imno_jax.config import TrainConfig
+from imno_jax.core.arrays import Frames, HostFrames, PyTree
+from imno_jax.core.config import TrainConfig
+from imno_jax.core.devices import gather, map_batch, progress, to_host
+from imno_jax.core.errors import DivergenceError
 from imno_jax.data.splits import spread
-from imno_jax.devices import gather, map_batch, progress, to_host
-from imno_jax.errors import DivergenceError
 from imno_jax.models.base import Model
 from imno_jax.models.rollout import rollout
 from imno_jax.training.checkpoints import Progress, State

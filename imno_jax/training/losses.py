@@ -5,8 +5,8 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from imno_jax.arrays import Frames, PyTree
-from imno_jax.config import TrainConfig
+from imno_jax.core.arrays import Frames, PyTree
+from imno_jax.core.config import TrainConfig
 from imno_jax.models.base import Model
 from imno_jax.models.rollout import rollout
 

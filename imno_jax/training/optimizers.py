@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import optax
 
-from imno_jax.config import TrainConfig
+from imno_jax.core.config import TrainConfig
 from imno_jax.training.soap import scale_by_soap
 
 MATRICES = ("kernel", "spectral", "lift")

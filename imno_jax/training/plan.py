@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from imno_jax.checks import check_memory
-from imno_jax.config import TrainConfig
+from imno_jax.core.checks import check_memory
+from imno_jax.core.config import TrainConfig
+from imno_jax.core.errors import InputError
 from imno_jax.data.splits import LONGEST_SCORED_WHOLE
-from imno_jax.errors import InputError
 from imno_jax.models.rollout import initialise, rollout
 from imno_jax.training.problem import Problem
 

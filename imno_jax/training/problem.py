@@ -6,21 +6,21 @@ from dataclasses import dataclass, replace
 import jax
 import numpy as np
 
-from imno_jax.arrays import HostFrames, PyTree
-from imno_jax.config import Config
-from imno_jax.data import examination
-from imno_jax.data.examination import Normalisation, sample_windows
+from imno_jax.core.arrays import HostFrames, PyTree
+from imno_jax.core.config import Config
+from imno_jax.core.errors import InputError, describe_shape
+from imno_jax.data import survey as examination
 from imno_jax.data.splits import Splits, Windows, batches, split, spread
+from imno_jax.data.survey import Normalisation, sample_windows
 from imno_jax.data.trajectories import Trajectories
-from imno_jax.description import Description
-from imno_jax.errors import InputError, describe_shape
-from imno_jax.layers.domain import Domain
+from imno_jax.inference.surrogate import Surrogate
 from imno_jax.models import build
 from imno_jax.models.base import Model
-from imno_jax.models.fno_plus import linear_fit
+from imno_jax.models.plus.fno_plus import linear_fit
 from imno_jax.models.rollout import initialise, to_field
+from imno_jax.schema.description import Description
+from imno_jax.schema.domain import Domain
 from imno_jax.spectral import resample
-from imno_jax.surrogate import Surrogate
 
 CALIBRATION_FIRST_FRAMES = 0.1
 SURVEY_VALUES = 2**25

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from imno_jax.arrays import PyTree
+from imno_jax.core.arrays import PyTree
 
 LARGEST_SIDE = 256
 """A longer side of a matrix is left unrotated: its eigenvectors would cost more than they gain."""

@@ -12,9 +12,9 @@ from jax import Array
 from jax.sharding import PartitionSpec
 from jaxtyping import Float, Int
 
-from imno_jax.arrays import Frames, PyTree
-from imno_jax.config import TrainConfig
-from imno_jax.devices import device_mesh, put
+from imno_jax.core.arrays import Frames, PyTree
+from imno_jax.core.config import TrainConfig
+from imno_jax.core.devices import device_mesh, put
 from imno_jax.models.base import Model
 from imno_jax.training.losses import window_loss
 from imno_jax.training.optimizers import direction

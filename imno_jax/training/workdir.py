@@ -8,10 +8,10 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from imno_jax.config import Config, flatten
-from imno_jax.errors import InputError
-from imno_jax.files import read_json, write_json
-from imno_jax.surrogate import MODEL_FILE
+from imno_jax.core.config import Config, flatten
+from imno_jax.core.errors import InputError
+from imno_jax.core.files import read_json, write_json
+from imno_jax.inference.surrogate import MODEL_FILE
 from imno_jax.training.checkpoints import saved_steps
 
 FORMAT_VERSION = 1

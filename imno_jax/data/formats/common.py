@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from imno_jax.core.errors import InputError, check_name
 from imno_jax.data.trajectories import Part, Trajectories, Variable
-from imno_jax.errors import InputError, check_name
 
 FEWEST_POINTS = 4
 

@@ -8,10 +8,10 @@ from typing import Any
 import h5py
 import numpy as np
 
-from imno_jax.arrays import Shape
+from imno_jax.core.arrays import Shape
+from imno_jax.core.errors import InputError
 from imno_jax.data.formats.common import Source, assemble, text, variable
 from imno_jax.data.trajectories import Part, Trajectories
-from imno_jax.errors import InputError
 from imno_jax.spectral import Grid
 
 FORMAT_VERSION = 1

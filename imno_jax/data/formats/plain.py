@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from imno_jax.checks import check_memory
+from imno_jax.core.checks import check_memory
+from imno_jax.core.errors import InputError
 from imno_jax.data.formats.common import Source, assemble, variable
 from imno_jax.data.trajectories import Trajectories
-from imno_jax.errors import InputError
 
 MOST_CHANNELS = 8
 AXIS_NAMES = {

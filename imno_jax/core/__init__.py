@@ -1,0 +1,1 @@
+"""What everything else uses: errors, checks, files, devices and the config."""

@@ -1,0 +1,1 @@
+"""The default model, and the stages that fit it."""

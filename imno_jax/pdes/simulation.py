@@ -1,0 +1,108 @@
+"""Running a case's solver from given states."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from imno_jax.core.arrays import Frames, HostStates, States
+from imno_jax.core.checks import check_states, check_steps, is_traced
+from imno_jax.core.errors import DivergenceError, InputError
+from imno_jax.pdes import Equation, Resolution, advance, graded_start
+from imno_jax.pdes.case import Case
+from imno_jax.pdes.cases import get_case
+from imno_jax.spectral import Grid, resample, sample
+
+
+def simulate(case: str | Case, u0: ArrayLike, steps: int, **settings: Any) -> Frames:
+    """Solve a case's equation from `u0`, of shape (batch, *space, channels), on any grid.
+
+    Returns (batch, steps + 1, *space, channels), frame 0 being `u0`. `settings` change the physics
+    (such as `beta=20`), `length`, `dt`, or the solver's `points` and `substeps`.
+
+    The solver picks its resolution from the solution, frame by frame. Under `jit`, `vmap` or
+    `grad` it cannot see the solution, and takes one that suits the case's own initial states.
+    """
+    preset = get_case(case)
+    u0 = check_states(u0, preset.grid.ndim, len(preset.channels))
+    check_steps(steps, u0.nbytes)
+    case = preset.configured(**settings)
+    if is_traced(u0, settings):
+        known = {key: value for key, value in settings.items() if not isinstance(value, jax.Array)}
+        resolution = _usual_resolution(preset.configured(**known), u0.shape[1:-1])
+        return _solve_traced(case, u0, steps, resolution)
+    if case.admissible is not None and not case.admissible(np.asarray(u0)):
+        raise InputError(f"The initial states are not physical for {case.name}.")
+    case = replace(case, grid=case.grid.with_shape(u0.shape[1:-1]))
+    frames = [np.asarray(u0)]
+    for frame in march(case, frames[0], steps):
+        if not np.isfinite(frame).all():
+            raise DivergenceError(f"The {case.name} solver blew up in step {len(frames)}.")
+        frames.append(frame)
+    return jnp.asarray(np.stack(frames, axis=1))
+
+
+def march(case: Case, u: HostStates, steps: int) -> Iterator[HostStates]:
+    """Yield the frames after u on the case's grid. A trajectory that blows up turns to NaN."""
+    physics = tuple((key, np.asarray(x).item()) for key, x in case.keywords(case.equation).items())
+    for step in range(steps):
+        alive = np.abs(u).reshape(len(u), -1).max(axis=1) < 1e12
+        if case.admissible is not None:
+            alive &= [case.admissible(state) for state in u]
+        if not alive.any():
+            yield np.full((len(u), *case.grid.shape, u.shape[-1]), np.nan, u.dtype)
+            continue
+        shape, substeps = case.resolve(u[alive])
+        u = resample(np.where(alive.reshape(-1, *[1] * (u.ndim - 1)), u, np.nan), shape, 1)
+        grid = case.grid.with_shape(shape)
+        h = case.dt / substeps
+        legs = [(case.dt, substeps)]
+        if step == 0:
+            legs = [(size, 1) for size in graded_start(h)] + [(case.dt - h, max(1, substeps - 1))]
+        for duration, count in legs:
+            u = np.asarray(_advance(case.equation, grid, physics, duration, u, count))
+        yield sample(u, case.grid.shape, first_axis=1)
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def _advance(
+    equation: Callable[..., Equation],
+    grid: Grid,
+    physics: tuple[tuple[str, Any], ...],
+    dt: float,
+    u: States,
+    substeps: int,
+) -> States:
+    return advance(equation(grid, **dict(physics)), u, dt, substeps)
+
+
+def _usual_resolution(case: Case, shape: tuple[int, ...]) -> Resolution:
+    rng = np.random.default_rng(0)
+    states = [case.draw(rng) for _ in range(32)]
+    usual = np.stack([u for u in states if case.admissible is None or case.admissible(u)])
+    shape, substeps = replace(case, grid=case.grid.with_shape(shape)).resolve(usual)
+    return Resolution(shape, case.substeps or 2 * substeps)
+
+
+def _solve_traced(case: Case, u0: States, steps: int, resolution: Resolution) -> Frames:
+    grid = case.grid.with_shape(resolution.shape)
+    equation = case.equation(grid, **case.keywords(case.equation))
+
+    @jax.checkpoint
+    def frame(u: States, dt: jax.Array) -> tuple[States, States]:
+        u = advance(equation, u, dt, resolution.substeps)
+        return u, sample(u, u0.shape[1:-1], first_axis=1)
+
+    h = case.dt / resolution.substeps
+    u = resample(u0, grid.shape, first_axis=1)
+    u, _ = jax.lax.scan(
+        lambda u, dt: (advance(equation, u, dt, 1), None), u, jnp.array(graded_start(h))
+    )
+    durations = jnp.where(jnp.arange(steps) == 0, case.dt - h, case.dt)
+    _, frames = jax.lax.scan(frame, u, durations)
+    return jnp.concatenate([u0[:, None], jnp.moveaxis(frames, 0, 1)], axis=1)

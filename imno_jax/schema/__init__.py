@@ -1,0 +1,1 @@
+"""What the fields are, and how users' arrays map to a network's."""

@@ -1,0 +1,1 @@
+"""Whole jobs: a run, a prediction, the papers' tables."""
