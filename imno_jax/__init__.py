@@ -11,14 +11,14 @@ if TYPE_CHECKING:
     from imno_jax.data.generation import generate
     from imno_jax.data.reading import read
     from imno_jax.inference.surrogate import Surrogate, load
-    from imno_jax.models import MODELS
-    from imno_jax.models.base import Model
+    from imno_jax.models.base import Inputs, Model
+    from imno_jax.models.registry import MODELS
     from imno_jax.pdes import Equation
     from imno_jax.pdes.case import Case
     from imno_jax.pdes.cases import CASES
     from imno_jax.pdes.simulation import simulate
     from imno_jax.spectral import Grid
-    from imno_jax.workflows.run import fit
+    from imno_jax.workflows.fit import fit
 
 # Names are imported on first use, so that forecasting does not wait for the trainer's imports.
 _HOMES = {
@@ -31,10 +31,10 @@ _HOMES = {
     "pdes.simulation": ("simulate",),
     "core.devices": ("use_all_cores",),
     "core.errors": ("DivergenceError", "InputError"),
-    "models": ("MODELS",),
-    "models.base": ("Model",),
+    "models.registry": ("MODELS",),
+    "models.base": ("Inputs", "Model"),
     "pdes": ("Equation",),
-    "workflows.run": ("fit",),
+    "workflows.fit": ("fit",),
     "spectral": ("Grid",),
     "inference.surrogate": ("Surrogate", "load"),
 }
@@ -47,6 +47,7 @@ __all__ = [
     "Equation",
     "Grid",
     "InputError",
+    "Inputs",
     "Model",
     "Surrogate",
     "config_dict",

@@ -2,8 +2,6 @@
 
 import argparse
 import gc
-import logging
-import signal
 import sys
 import warnings
 from collections.abc import Sequence
@@ -12,52 +10,79 @@ from typing import Any, NoReturn
 
 from imno_jax.core.config import Config, DataConfig, load_config_file
 from imno_jax.core.errors import DivergenceError, InputError
+from imno_jax.core.signals import STOPPED, handled_by, stop_at_once
 
 MODEL_HELP = "a run's folder, a model file, or the name of a case for its shipped model"
+CLASS_HELP = "for a module of your own, where to import it from: package.module:Class"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    logger = logging.getLogger("imno_jax")
-    logger.setLevel(logging.INFO)
-    logger.handlers, logger.propagate = [logging.StreamHandler()], False
-    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that scratch files are removed
+    """Run a command, by default that of `sys.argv`, and return its exit status."""
     gc.set_threshold(100_000)  # the collector would keep scanning all that JAX imports
     try:
-        options, rest = _parser().parse_known_args(arguments)
-        settings = parse_settings(rest)
-        if settings and options.command in (_card, _compare):
-            raise InputError("This command takes no settings.")
-        from imno_jax.core.devices import start
+        with handled_by(stop_at_once), warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            rest, settings = split_settings(sys.argv[1:] if arguments is None else arguments)
+            options = _parser().parse_args(rest)
+            if settings and options.command in (_card, _compare):
+                raise InputError("This command takes no settings.")
+            from imno_jax.core.devices import start
 
-        start(all_cores=options.command not in (_predict, _inspect))
-        options.command(options, settings)
+            start(all_cores=options.command not in (_predict, _inspect))
+            options.command(options, settings)
     except (InputError, DivergenceError, OSError, MemoryError) as error:
-        print("error:", " ".join(str(error).split()), file=sys.stderr)
-        return 1
+        return _fail(str(error) or "The machine ran out of memory.")
+    except RuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        return _fail(
+            "The device ran out of memory. Lower train.batch, or thin the data with data.space_stride."
+        )
     except KeyboardInterrupt as stop:
         print(str(stop) or "Stopped.", file=sys.stderr)
-        return 130
-    finally:
-        logger.handlers = []
+        return STOPPED
     return 0
 
 
-def parse_settings(arguments: Sequence[str]) -> dict[str, str]:
-    """`--config.KEY=VALUE` or `--config.KEY VALUE`, as ml_collections writes them."""
-    settings, remaining = {}, iter(arguments)
-    for argument in remaining:
+def _fail(message: str) -> int:
+    print("error:", " ".join(message.split()), file=sys.stderr)
+    return 1
+
+
+def _show_warning(message: Any, *_: Any, **__: Any) -> None:
+    from imno_jax.core.devices import drop_damaged_program
+
+    if not drop_damaged_program(str(message)):
+        print(f"warning: {message}", file=sys.stderr)
+
+
+def split_settings(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """The other arguments, and the settings: `--config.KEY=VALUE` or `--config.KEY VALUE`.
+
+    A setting that is true or false may stand alone, for true.
+    """
+    others, settings, remaining = [], {}, list(arguments)
+    while remaining:
+        argument = remaining.pop(0)
         if not argument.startswith("--config."):
-            raise InputError(
-                f"Unknown argument {argument}. Settings are written --config.KEY=VALUE."
-            )
+            others.append(argument)
+            continue
         key, equals, value = argument.removeprefix("--config.").partition("=")
-        settings[key] = value if equals else next(remaining, "true")
-    return settings
+        following = remaining[0] if remaining else "--"
+        if not equals and Config.is_switch(key):
+            value = remaining.pop(0) if following.lower() in ("true", "false", "0", "1") else "true"
+        elif not equals:
+            if following.startswith("--"):
+                raise InputError(f"{argument} needs a value.")
+            value = remaining.pop(0)
+        settings[key] = value
+    return others, settings
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
+        if message.startswith("unrecognized"):
+            message += ". Settings are written --config.KEY=VALUE"
         raise InputError(f"{message}. See `{self.prog} --help`.")
 
 
@@ -93,30 +118,35 @@ def _parser() -> argparse.ArgumentParser:
     train = command(_train)
     train.add_argument("source", nargs="?", metavar="CASE_OR_FILE")
     train.add_argument("--workdir", type=_path, help="the run's folder (default: runs/NAME)")
-    train.add_argument("--model", help="default: imno_plus")
+    train.add_argument("--model", help="a name (default: imno_plus), or package.module:Class")
     train.add_argument("--config", metavar="FILE", help="an ml_collections config file")
 
     evaluate = command(_eval)
     evaluate.add_argument("run", metavar="MODEL", help=MODEL_HELP)
+    evaluate.add_argument("--model", help=CLASS_HELP)
     evaluate.add_argument("--data", help="score all of this file (default: the run's test split)")
     evaluate.add_argument("--json", action="store_true", help="print every metric as JSON")
 
     predict = command(_predict, writes=True)
     predict.add_argument("run", metavar="MODEL", help=MODEL_HELP)
+    predict.add_argument("--model", help=CLASS_HELP)
     predict.add_argument("--input", required=True, help="a file of states or trajectories")
     predict.add_argument("--steps", type=int, required=True)
-    predict.add_argument("--out", type=_path, required=True, help="an HDF5 or .npy file")
-    predict.add_argument(
-        "--frame", type=int, default=0, help="the frame to start from; -1 is the last"
-    )
+    predict.add_argument("--out", type=_path, required=True, help="a .h5, .nc, .npy or .npz file")
+    predict.add_argument("--frame", type=int, help="the frame to start from; -1 is the last")
 
     predict.add_argument("--every", type=int, default=1, help="keep only every k-th frame")
     predict.add_argument(
         "--fast-forward", action="store_true", help="let the manifold carry on settled trajectories"
     )
 
-    command(_card).add_argument("run", metavar="MODEL", help=MODEL_HELP)
-    command(_inspect).add_argument("file")
+    card = command(_card)
+    card.add_argument("run", metavar="MODEL", help=MODEL_HELP)
+    card.add_argument("--model", help=CLASS_HELP)
+
+    inspect = command(_inspect)
+    inspect.add_argument("file")
+    inspect.add_argument("--json", action="store_true", help="print the facts as JSON")
 
     compare = command(_compare, writes=True)
     compare.add_argument("runs", nargs="+", type=_path, metavar="DIR")
@@ -171,47 +201,40 @@ def _train(options: argparse.Namespace, settings: dict[str, str]) -> None:
     file, _, argument = (options.config or "").partition(".py:")
     name = argument.replace("/", "-") or Path(options.source or file).stem
     workdir = options.workdir or Path("runs") / (
-        f"{name}-{options.model}" if options.model else name
+        f"{name}-{options.model.rpartition(':')[2]}" if options.model else name
     )
     from imno_jax.core.devices import is_writer
     from imno_jax.workflows.run import run
 
-    results = run(config, workdir)[1]
+    model, _ = run(config, workdir)
     if is_writer():
-        print(_summary("Test error", results["test"]))
+        print(*model.card.verdict, sep="\n")
         print(f"Report: {workdir / 'report.html'}")
 
 
 def _eval(options: argparse.Namespace, settings: dict[str, str]) -> None:
     """Score a trained model."""
     from imno_jax.analysis.evaluation import evaluate
+    from imno_jax.analysis.verdict import verdict
     from imno_jax.core.files import strict_json
     from imno_jax.inference.surrogate import load
 
-    scores = evaluate(load(options.run), options.data, **settings)
-    print(
-        strict_json(scores)
-        if options.json
-        else _summary("Error" if options.data else "Test error", scores)
-    )
+    model = load(options.run, options.model)
+    scores = evaluate(model, options.data, **settings)
+    words = verdict(model, scores, "Error" if options.data else "Test error")
+    print(strict_json(scores) if options.json else "\n".join(words))
 
 
 def _predict(options: argparse.Namespace, settings: dict[str, str]) -> None:
     """Forecast from the states in a file."""
     from imno_jax.inference.surrogate import load
-    from imno_jax.workflows.prediction import initial_states, predict
+    from imno_jax.workflows.prediction import predict
 
-    model = load(options.run)
-    u0 = initial_states(model, DataConfig(options.input).updated(settings), options.frame)
-    predict(
-        model,
-        u0,
-        options.steps,
-        options.out,
-        options.overwrite,
-        options.fast_forward,
-        options.every,
-    )
+    model, data = load(options.run, options.model), DataConfig(options.input).updated(settings)
+    choices = {
+        key: getattr(options, key) for key in ("frame", "every", "fast_forward", "overwrite")
+    }
+    predict(model, data, options.steps, options.out, **choices)
     print(options.out)
 
 
@@ -219,15 +242,17 @@ def _card(options: argparse.Namespace, settings: dict[str, str]) -> None:
     """Show how a model was made, how good it is, and what it is valid for."""
     from imno_jax.inference.surrogate import load
 
-    print(load(options.run).card)
+    print(load(options.run, options.model).card)
 
 
 def _inspect(options: argparse.Namespace, settings: dict[str, str]) -> None:
-    """Show how a file or folder will be read."""
-    from imno_jax.workflows.inspection import describe
+    """Show how a file or folder will be read, and what its training split shows."""
+    from imno_jax.core.files import strict_json
+    from imno_jax.inference.card import as_table
+    from imno_jax.workflows.inspection import inspect
 
-    rows = describe(DataConfig(options.file).updated(settings))
-    print("\n".join(f"{key:<14}{value}" for key, value in rows.items()))
+    facts = inspect(DataConfig(options.file).updated(settings))
+    print(strict_json(facts) if options.json else as_table(facts["findings"]))
 
 
 def _compare(options: argparse.Namespace, settings: dict[str, str]) -> None:
@@ -258,18 +283,3 @@ def _reproduce(options: argparse.Namespace, settings: dict[str, str]) -> None:
     else:
         for line in reproduce(cells, options.seeds, options.budget, options.workdir, settings):
             print(line, flush=True)
-
-
-def _summary(label: str, scores: dict[str, Any]) -> str:
-    from imno_jax.analysis.metrics import percent
-
-    line = (
-        f"{label}: {percent(scores['rel_l2'])} (relative L2 over {scores['steps']} steps, mean of "
-        f"{scores['forecasts']:,} forecasts; persistence {percent(scores['persistence_rel_l2'])})"
-    )
-    if scores.get("seen"):
-        line += (
-            f"\nThis is no test error: {scores['seen']:,} of these trajectories are in the model's "
-            "own data set, which had the same seed. Generate them with another --seed."
-        )
-    return line

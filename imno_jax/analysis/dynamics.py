@@ -11,7 +11,7 @@ from jaxtyping import Complex, Float
 
 from imno_jax.core.arrays import Latent
 from imno_jax.core.errors import InputError
-from imno_jax.inference.manifold import Reduction
+from imno_jax.inference.manifold import InertialManifold, Named
 
 AT_REST = 1e-5
 SAME = 0.05
@@ -43,14 +43,28 @@ class Equilibrium:
         return self.unstable_directions == 0
 
 
-def equilibria(manifold: Reduction, mean: ArrayLike | None = None) -> list[Equilibrium]:
+def equilibria(
+    manifold: InertialManifold, mean: ArrayLike | None = None, inputs: Named = None
+) -> list[Equilibrium]:
     """The zeros of ḣ, stable ones first, by Newton's method from each of the manifold's landmarks.
 
-    Conserved means are held at `mean`, one value per channel, or else at the data's average. Zeros
-    far from all the data are left out: nothing has taught the manifold anything there.
+    Zeros far from all the data are left out: nothing has taught the manifold anything there.
+
+    Args:
+        manifold: `model.manifold`.
+        mean: Where to hold the conserved means, one value per channel. By default, at the data's.
+        inputs: A value for each parameter, by name. By default, their means in the data.
+
+    Returns:
+        The fixed points and the travelling waves.
+
+    Example:
+        >>> found = equilibria(load("nonlocal_burgers_forced").manifold, mean=0)
+        >>> [point.unstable_directions for point in found]
+        [0, 0, 1]
     """
     free, own, landmarks = _free(manifold), manifold.description, np.asarray(manifold.landmarks)
-    roots, misfits = map(np.asarray, _newton(manifold, at_mean(manifold, landmarks, mean)))
+    roots, misfits = map(np.asarray, _newton(manifold, at_mean(manifold, landmarks, mean, inputs)))
 
     def distance(h: np.ndarray, others: np.ndarray) -> float:
         return np.sqrt(np.mean((others - h)[:, free] ** 2, axis=1)).min(initial=np.inf)
@@ -73,18 +87,22 @@ def equilibria(manifold: Reduction, mean: ArrayLike | None = None) -> list[Equil
     return sorted(found, key=lambda x: (x.unstable_directions, *x.speed, *x.h))
 
 
-def at_mean(manifold: Reduction, h: np.ndarray, mean: ArrayLike | None = None) -> np.ndarray:
-    """h with its conserved means set to `mean`, in physical units, or to the data's average."""
+def at_mean(
+    manifold: InertialManifold, h: np.ndarray, mean: ArrayLike | None = None, inputs: Named = None
+) -> np.ndarray:
+    """h with its conserved means and its parameters set to these values, or to the data's means."""
     held, own = np.asarray(manifold.landmarks).mean(axis=0), manifold.description
     if mean is not None:
         if np.size(mean) not in (1, len(own.channels)):
             raise InputError(f"mean needs one value for each of {len(own.channels)} channel(s).")
         held[: len(own.channels)] = own.normalisation.apply(np.asarray(mean, float))
+    if inputs:
+        held[-manifold.network.domain.parameters :] = manifold.parameters_in_h(inputs)
     return np.where(_free(manifold), h, held)
 
 
 def modes(
-    manifold: Reduction, h: ArrayLike | None = None
+    manifold: InertialManifold, h: ArrayLike | None = None
 ) -> tuple[Complex[np.ndarray, " modes"], Complex[np.ndarray, "modes *space channels"]]:
     """The eigenvalues of one frame, largest first, and the field that goes with each.
 
@@ -99,7 +117,7 @@ def modes(
     return values, np.asarray(change(directions.real)) + 1j * np.asarray(change(directions.imag))
 
 
-def dimension(manifold: Reduction, survival: float = 0.05, steps: int = 20) -> int:
+def dimension(manifold: InertialManifold, survival: float = 0.05, steps: int = 20) -> int:
     """How many directions keep more than `survival` of a small change after `steps` frames.
 
     The others are slaved to these. It counts Lyapunov exponents along latent paths, and leaves out
@@ -109,25 +127,25 @@ def dimension(manifold: Reduction, survival: float = 0.05, steps: int = 20) -> i
     return int(np.sum(steps * exponents > np.log(survival)))
 
 
-def _free(manifold: Reduction) -> np.ndarray:
+def _free(manifold: InertialManifold) -> np.ndarray:
     """The entries of h that are not conserved."""
     return manifold.network.moving[: manifold.network.size]
 
 
 @jax.jit
-def _jacobian(manifold: Reduction, h: Array) -> Float[Array, "free free"]:
+def _jacobian(manifold: InertialManifold, h: Array) -> Float[Array, "free free"]:
     free = np.flatnonzero(_free(manifold))
     return jax.jacfwd(lambda h: manifold.step(h[None])[0][0])(h)[np.ix_(free, free)]
 
 
-def _eigenpairs(manifold: Reduction, h: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+def _eigenpairs(manifold: InertialManifold, h: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     values, vectors = np.linalg.eig(np.asarray(_jacobian(manifold, h), float))
     order = np.argsort(-np.abs(values), kind="stable")
     return values[order].astype(complex), vectors[:, order]
 
 
 @jax.jit
-def _newton(manifold: Reduction, starts: Latent) -> tuple[Latent, Float[Array, " batch"]]:
+def _newton(manifold: InertialManifold, starts: Latent) -> tuple[Latent, Float[Array, " batch"]]:
     """Where the method ends, and the RMS change of h in a frame there."""
     free = np.flatnonzero(_free(manifold))
 
@@ -143,7 +161,7 @@ def _newton(manifold: Reduction, starts: Latent) -> tuple[Latent, Float[Array, "
 
 
 @jax.jit
-def _lyapunov_exponents(manifold: Reduction, starts: Latent) -> Float[Array, "batch free"]:
+def _lyapunov_exponents(manifold: InertialManifold, starts: Latent) -> Float[Array, "batch free"]:
     def step(carry: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Array]:
         h, frame = carry
         frame, stretch = jnp.linalg.qr(_jacobian(manifold, h) @ frame)

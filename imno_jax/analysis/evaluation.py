@@ -1,103 +1,55 @@
-"""Scoring a trained model on trajectories."""
+"""Scoring a trained model on data that the user names, or on its own test split."""
 
-import logging
 from dataclasses import replace
-from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from imno_jax.analysis import metrics
-from imno_jax.core.arrays import HostFrames, HostStates
-from imno_jax.core.config import Config, DataConfig
-from imno_jax.core.devices import map_batch
+from imno_jax.analysis.scores import score, scored_windows
+from imno_jax.core.config import Config, DataConfig, flatten
+from imno_jax.core.devices import announce
 from imno_jax.core.errors import InputError
 from imno_jax.data.generation import cached_path, trajectories
-from imno_jax.data.reading import open_data
-from imno_jax.data.splits import Split, Windows, batches, deal, scoring_horizon, split, spread
+from imno_jax.data.identity import identify
+from imno_jax.data.reading import as_config, open_data
+from imno_jax.data.splits import Split, scoring_horizon, split, split_at_random
 from imno_jax.data.trajectories import Trajectories
-from imno_jax.inference.matching import open_for, thinned
+from imno_jax.inference.matching import at_model_step, field_names, on_model_grid, open_for
 from imno_jax.inference.surrogate import Surrogate
 from imno_jax.pdes.cases import CASES
-
-MOST_SCORED_VALUES = 2**28
-
-log = logging.getLogger("imno_jax")
-
-
-def forecast_on_host(model: Surrogate, u0: HostStates, steps: int) -> HostFrames:
-    """The frames after u0, finite or not, computed on every local device."""
-    return map_batch(partial(_frames, steps), model, u0)
-
-
-def _frames(steps: int, model: Surrogate, u0: HostStates) -> Any:
-    return model.forecast(u0, steps, extras=False).frames
-
-
-def scored_windows(data: Trajectories, part: Split, steps: int) -> Windows:
-    """All of a held-out split, or of a huge one a fixed random gigabyte."""
-    return spread(part.tile(steps), MOST_SCORED_VALUES // (steps * data.frame_values))
-
-
-def score(model: Surrogate, data: Trajectories, windows: Windows, steps: int) -> dict[str, Any]:
-    """Forecast each window from its first frame. Errors are fractions, averaged over windows."""
-    description, largest = model.description, 0.0
-    scored = description.normalisation.apply if description.standardised else np.asarray
-    parts: list[dict[str, np.ndarray]] = []
-    for frames in batches(data, windows, steps + 1):
-        largest = max(largest, np.abs(frames).max())
-        physical = forecast_on_host(model, frames[:, 0], steps)
-        forecast, truth, start = scored(physical), scored(frames[:, 1:]), scored(frames[:, :1])
-        with np.errstate(all="ignore"):
-            drift = metrics.mean_drift(physical, frames[:, 0])
-        parts.append(
-            {
-                "running": metrics.running_relative_l2(forecast, truth),
-                "by_step": metrics.error_by_step(forecast, truth),
-                "still": metrics.relative_l2(start, truth),
-                "still_by_step": metrics.error_by_step(start, truth),
-                "correlated": metrics.correlation_time(forecast, truth),
-                "last": np.abs(physical[:, -1:]).reshape(len(frames), 1, -1).max(axis=-1),
-                "drift": drift[:, -1],
-            }
-        )
-    each = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
-    errors = each["running"][:, -1]
-    return {
-        "rel_l2": float(errors.mean()),
-        "median_rel_l2": float(np.median(errors)),
-        "worst_rel_l2": float(errors.max()),
-        "persistence_rel_l2": float(each["still"].mean()),
-        "steps": steps,
-        "forecasts": len(errors),
-        "correlation_steps": float(each["correlated"].mean()),
-        "diverged": float(metrics.diverged(each["last"], largest).mean()),
-        "conserved_mean_drift": {
-            description.channels[channel]: float(np.abs(each["drift"][:, channel]).max())
-            for channel in model.network.domain.conserved
-        },
-        "rel_l2_up_to_step": each["running"].mean(axis=0).tolist(),
-        "error_by_step": each["by_step"].mean(axis=0).tolist(),
-        "persistence_by_step": each["still_by_step"].mean(axis=0).tolist(),
-    }
+from imno_jax.schema.description import Description
 
 
 def evaluate(model: Surrogate, data: Any = None, **settings: Any) -> dict[str, Any]:
-    """Score a model on its own test split, or on all of `data`: an array, a path or a case name.
+    """Score a model.
 
-    Data at a finer step or on a finer grid are thinned to the model's. Keywords are data settings.
+    Args:
+        model: A trained model.
+        data: Anything that `fit` takes, with the model's inputs. All of it is scored, thinned to
+            the model's frame step and grid if it is finer. None means the model's own test split.
+        **settings: Data settings, such as `horizon`.
+
+    Returns:
+        The metrics of docs/formats.md. `error` is the headline, to be read beside `baselines`.
+
+    Example:
+        >>> scores = evaluate(load("ks_4pi"), "ks_4pi", samples=4, seed=1)
+        >>> scores["error"] < scores["baselines"]["persistence"] / 100
+        True
     """
     if data is None:
         return _score_test_split(model, settings)
-    named = isinstance(data, str | Path)
-    config = DataConfig(str(data) if named else "").updated(settings)
-    given = thinned(model, open_for(model, config, None if named else data), config)
-    if given.frames < 2:
-        raise InputError(f"{given.parts[0].name} has a single frame, so there is nothing to score.")
-    steps = scoring_horizon(given, config.horizon)
-    windows = Split(np.arange(given.count), range(given.frames)).tile(steps)
-    return score(model, given, windows, steps) | {"seen": _seen(model, given)}
+    config, arrays = as_config(data, settings)
+    stride_given = any(key.endswith("time_stride") for key in flatten(settings))
+    given = on_model_grid(
+        model, at_model_step(model, open_for(model, config, arrays), stride_given)
+    )
+    part = Split.whole(given).after(model.history - 1)
+    if not part.steps.any():
+        frames = "a single frame" if given.frames == 1 else "only the frames to start from"
+        raise InputError(f"{given.name} has {frames}, so there is nothing to score.")
+    steps = scoring_horizon(given, part, config.horizon)
+    return score(model, given, part.tile(steps), steps) | {"seen": _seen(model, given)}
 
 
 def _seen(model: Surrogate, data: Trajectories) -> int:
@@ -109,7 +61,7 @@ def _seen(model: Surrogate, data: Trajectories) -> int:
 
 
 def _score_test_split(model: Surrogate, settings: dict[str, Any]) -> dict[str, Any]:
-    own = Config().updated(model.config).data
+    own, description = Config().updated(model.config).data, model.description
     asked = own.updated(settings)
     if replace(asked, horizon=own.horizon, folder=own.folder) != own:
         raise InputError(
@@ -120,15 +72,34 @@ def _score_test_split(model: Surrogate, settings: dict[str, Any]) -> dict[str, A
     if own.source in CASES and own == DataConfig(own.source, seed=own.seed, folder=own.folder):
         case = CASES[own.source]
         if not cached_path(case, own.seed, asked.folder).exists():  # a tenth of it is enough
-            log.info(f"Solving the test trajectories of {case.name}.")
-            test = trajectories(case, own.seed, deal(case.samples, own.seed)[2])
+            announce(f"Solving the test trajectories of {case.name}.")
+            test = trajectories(case, own.seed, split_at_random(case.samples, own.seed)[2])
             return evaluate(model, test, horizon=asked.horizon or case.horizon)
-    data = open_data(asked)
-    # A case made again elsewhere differs in its rounding, but splits the same way.
-    if own.source not in CASES and data.fingerprint != model.description.fingerprint:
-        raise InputError(f"{own.source} has changed since training, so its test split is unknown.")
-    splits = split(data, own.seed, own.horizon)
-    steps = asked.horizon or splits.horizon
-    if steps >= len(splits.test.frames):
-        raise InputError(f"The test split has {len(splits.test.frames) - 1} steps, not {steps}.")
+    data, originals = reopen(asked, description)
+    splits = split(data, own.seed, own.horizon, originals).with_history(model.history)
+    steps, most = asked.horizon or splits.horizon, int(splits.test.steps.max())
+    if steps > most:
+        raise InputError(f"The test split has {most} steps, not {steps}.")
     return score(model, data, scored_windows(data, splits.test, steps), steps)
+
+
+def reopen(config: DataConfig, description: Description) -> tuple[Trajectories, np.ndarray | None]:
+    """A model's own data, and which of their runs it knew to be copies."""
+    if config.source in CASES:  # made again elsewhere, a case differs in its rounding only
+        return open_data(config), None
+    data, identity = identify(open_as_trained(config, None, description))
+    if identity.fingerprint != description.fingerprint:
+        raise InputError(
+            f"{config.source} has changed since training, so its test split is unknown."
+        )
+    return data, None if description.layout.descending is None else identity.originals
+
+
+def open_as_trained(
+    config: DataConfig, arrays: Any, description: Description | None
+) -> Trajectories:
+    """Format 1 read fewer arrays of a file, and took each file as it came."""
+    if description is None or description.layout.descending is not None:
+        return open_data(config, arrays)
+    fields = config.fields or (field_names(description) if description.channels else None)
+    return open_data(replace(config, fields=fields), arrays, like=description)

@@ -4,8 +4,11 @@ import numpy as np
 from jaxtyping import Bool, Float
 from numpy.typing import ArrayLike
 
-EPSILON = 1e-12
+EPSILON = 1e-150
+"""It only keeps a truth of zero from dividing, so that no choice of units flatters an error."""
 DIVERGED_ABOVE = 5.0
+WORST_ERROR = 10.0
+"""When models are compared, a forecast counts as at most this wrong, even if it diverged."""
 
 
 def _over_frame(u: np.ndarray) -> tuple[int, ...]:
@@ -17,9 +20,50 @@ def _energies(forecast: ArrayLike, truth: ArrayLike) -> tuple[np.ndarray, np.nda
     forecast, truth = np.asarray(forecast), np.asarray(truth)
     with np.errstate(all="ignore"):
         error, size = (
-            np.mean(np.square(u, dtype=float), _over_frame(u)) for u in (forecast - truth, truth)
+            np.mean(np.square(np.abs(u), dtype=float), _over_frame(u))
+            for u in (forecast - truth, truth)
         )
     return np.where(np.isnan(error), np.inf, error), size
+
+
+def mean_squared_errors(
+    forecast: ArrayLike, truth: ArrayLike
+) -> Float[np.ndarray, "batch time channels"]:
+    """Over the points where the truth is not NaN. A NaN in the forecast counts as infinite."""
+    truth = np.asarray(truth)
+    with np.errstate(all="ignore"):
+        missed, counted = np.asarray(forecast) - truth, ~np.isnan(truth)
+        missed = np.moveaxis(missed if counted.all() else np.where(counted, missed, 0), -1, 2)
+        missed = missed.reshape(*missed.shape[:3], -1).astype(float)
+        points = missed.shape[-1] if counted.all() else counted.sum(_over_frame(truth)[:-1])
+        squares = np.einsum("...p,...p->...", missed, missed) / np.maximum(points, 1)
+    return np.where(np.isnan(squares), np.inf, squares)
+
+
+def scored_channels(deviations: np.ndarray, scales: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The channels that vary, and their deviations. If none does, all count, by their scales."""
+    varying = np.flatnonzero(deviations)
+    return (varying, deviations[varying]) if len(varying) else (np.arange(len(scales)), scales)
+
+
+def error(
+    forecast: ArrayLike, truth: ArrayLike, deviations: ArrayLike
+) -> Float[np.ndarray, " batch"]:
+    """The headline error: each channel's RMS error over its deviation, averaged over channels.
+
+    Args:
+        forecast, truth: (batch, time, *space, channels). NaN in the truth marks a mask.
+        deviations: Each channel's standard deviation in training, as in
+            `model.description.deviations`. A channel with 0 is left out.
+
+    Example:
+        >>> error(np.full((1, 2, 8, 1), 300.1), np.full((1, 2, 8, 1), 300.0), [2.0]).round(3)
+        array([0.05])
+    """
+    varying, sizes = scored_channels(np.asarray(deviations), np.ones(np.shape(deviations)))
+    return np.mean(
+        np.sqrt(mean_squared_errors(forecast, truth).mean(axis=1))[:, varying] / sizes, axis=1
+    )
 
 
 def relative_l2(
@@ -94,7 +138,3 @@ def mean_drift(frames: ArrayLike, u0: ArrayLike) -> Float[np.ndarray, "batch tim
     frames, start = np.asarray(frames), np.asarray(u0)[:, None]
     space = _over_frame(frames)[:-1]
     return frames.mean(space, dtype=float) - start.mean(space, dtype=float)
-
-
-def percent(fraction: float | None) -> str:
-    return f"{100 * fraction:.3g}%" if fraction is not None and fraction < 9.99 else "above 1000%"

@@ -5,12 +5,9 @@ from numbers import Integral
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
 
-from imno_jax.core.arrays import States
-from imno_jax.core.errors import InputError
+from imno_jax.core.errors import InputError, counted
 
 
 def is_traced(*values: Any) -> bool:
@@ -19,22 +16,28 @@ def is_traced(*values: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((values, probe)))
 
 
-def check_states(u: ArrayLike, ndim: int, channels: int) -> States:
-    """Return a batch of states as a float array, or say what is wrong with it."""
-    if np.iscomplexobj(u):
-        raise InputError("States must be real; store real and imaginary parts as two channels.")
-    u = jnp.asarray(u if isinstance(u, jax.Array) else np.asarray(u, float), float)
+def check_states(u: Any, ndim: int, channels: int, masked: bool = False) -> None:
+    """Refuse all but finite states of shape (batch, *space, channels). A mask allows NaN."""
     if u.ndim != ndim + 2 or u.shape[-1] != channels or 0 in u.shape:
         expected = ", ".join(["batch", *"xy"[:ndim], str(channels)])
         raise InputError(
-            f"Expected states of shape ({expected}), with {channels} "
-            f"channel{'s' * (channels > 1)} last, but got {u.shape}."
+            f"Expected states of shape ({expected}), with {counted(channels, 'channel')} last, "
+            f"but got {u.shape}."
         )
-    if not is_traced(u) and not np.isfinite(u).all():
-        raise InputError(
-            f"State {np.argwhere(~np.isfinite(u))[0, 0]} holds NaN or infinite values."
-        )
-    return u
+    if not is_traced(u):
+        broken = np.isinf(u) if masked else ~np.isfinite(u)
+        if broken.any():
+            raise InputError(f"State {np.argwhere(broken)[0, 0]} holds NaN or infinite values.")
+
+
+def as_array(values: Any) -> Any:
+    """A JAX array as it is, and anything else in NumPy, with NaN for masked entries."""
+    if isinstance(values, jax.Array):
+        return values
+    array = np.asanyarray(values)
+    if array.dtype.kind not in "biufc":
+        raise InputError(f"Expected an array of numbers, but got {array.dtype} values.")
+    return np.ma.filled(array.astype(np.result_type(array, np.float32), copy=False), np.nan)
 
 
 def check_steps(steps: int, bytes_per_frame: int = 0, every: int = 1) -> None:

@@ -13,6 +13,9 @@ from typing import Any, Self
 
 from imno_jax.core.errors import InputError, check_name
 
+GUARDS = ("held", "conservation", "bound")
+MOST_UPDATES = 10**7
+
 
 def _setting(default: Any = None, **limits: Any) -> Any:
     """A field with limits: `least`, `most`, `above` or `choices`."""
@@ -29,10 +32,19 @@ class DataConfig:
     folder: str = "data"
     # For a file or an array.
     fields: tuple[str, ...] | None = None
+    inputs: tuple[str, ...] | None = None
     axes: str | None = None
+    validation: str | None = None
+    test: str | None = None
+    # What the survey would otherwise conclude.
     periodic: tuple[int, ...] | None = _setting(least=0, most=1)
+    repeated_ends: tuple[int, ...] | None = _setting(least=0, most=1)
     symmetric: tuple[int, ...] | None = _setting(least=0, most=1)
-    # For both.
+    conserved: tuple[str, ...] | None = None
+    held: bool | None = None
+    history: int | None = _setting(least=1, most=32)
+    noise: float | None = _setting(least=0)
+    # For any data.
     frames: int | None = _setting(least=2)
     space_stride: int = _setting(1, least=1)
     time_stride: int = _setting(1, least=1)
@@ -54,6 +66,8 @@ class ModelConfig:
     radius: int | None = _setting(least=0)
     activation: str | None = _setting(choices=("gated", "gelu", "product"))
     warp: bool | None = None
+    proportional: bool | None = None
+    guards: tuple[str, ...] | None = _setting(choices=GUARDS)
     without: tuple[str, ...] | None = None
     block: int | None = _setting(least=0)
     latent: int | None = _setting(least=1)
@@ -65,15 +79,21 @@ class ModelConfig:
     skip: bool | None = None
     shared: bool | None = None
     levels: int | None = _setting(least=1)
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """The settings of a user's own module."""
 
     @property
     def chosen(self) -> dict[str, Any]:
-        return {k: v for k, v in asdict(self).items() if v is not None and k != "name"}
+        """The settings that were given."""
+        given = {key: x for key, x in vars(self).items() if x is not None}
+        return {key: x for key, x in given.items() if key not in ("name", "options")} | {
+            **self.options
+        }
 
 
 @dataclass(frozen=True)
 class TrainConfig:
-    steps: int | None = _setting(least=1)
+    steps: int | None = _setting(least=1, most=MOST_UPDATES)
     batch: int | None = _setting(least=1)
     windows: tuple[int, ...] | None = _setting(least=0)
     shares: tuple[float, ...] | None = _setting(above=0)
@@ -82,14 +102,14 @@ class TrainConfig:
     stride: int = _setting(1, least=1)
     coarsen: bool | None = None
     points: int | None = _setting(least=4)
-    optimizer: str = _setting("soap", choices=("soap", "muon", "adam"))
+    optimizer: str = _setting("soap", choices=("soap", "muon", "adam", "custom"))
     rate: float = _setting(3e-3, above=0)
     decay: float = _setting(1.0, above=0)
     halvings: int | None = _setting(least=0)
     clip: float = _setting(1.0, least=0)
     weight_decay: float = _setting(0.0, least=0)
     epsilon: float = _setting(1e-10, above=0)
-    loss: str = _setting("relative", choices=("relative", "squared"))
+    loss: str = _setting("relative", choices=("relative", "squared", "custom"))
     alpha: float = _setting(0.1, least=0)
     gamma: float = _setting(1.1, least=1)
     w_max: float = _setting(10.0, least=1)
@@ -103,7 +123,7 @@ class TrainConfig:
 
 @dataclass(frozen=True)
 class ManifoldConfig:
-    steps: int | None = _setting(least=0)
+    steps: int | None = _setting(least=0, most=MOST_UPDATES)
     window: int = _setting(20, least=1)
     rate: float = _setting(3e-3, above=0)
     source: str | None = None
@@ -127,26 +147,62 @@ class Config:
 
     def updated(self, settings: Mapping[str, Any]) -> Self:
         """Apply settings, nested or with dotted keys. A unique last part is enough: "steps"."""
-        config = self
-        for key, value in flatten(settings).items():
-            config = config._with(_full_key(key), value)
+        config, flat = self, flatten(settings)
+        for key in sorted(flat, key=lambda key: key not in ("model", "name", "model.name")):
+            config = config._with(config._full_key(key), flat[key])
         return config
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
+    def _full_key(self, key: str) -> str:
+        if key.removeprefix("data.").startswith("physics."):
+            return "data." + key.removeprefix("data.")
+        if key.startswith("model.options."):
+            return key
+        if key in ("seed", "model"):
+            return {"seed": "train.seed", "model": "model.name"}[key]
+        if key == "window":
+            raise InputError("Say which window: train.windows, or manifold.window.")
+        matches = [full for full in _KEYS if key in (full, full.split(".")[1])]
+        if not matches and ":" in self.model.name and "." not in key.removeprefix("model."):
+            return "model.options." + key.removeprefix("model.")
+        if not matches:
+            siblings = [full for full in _KEYS if full.split(".")[0] == key.split(".")[0]]
+            check_name(key, siblings or _KEYS, "setting")
+        return matches[0]
+
     def _with(self, key: str, value: Any) -> Self:
-        name, leaf = key.split(".", 1)
+        name, leaf, *entry = key.split(".", 2)
         section = getattr(self, name)
-        if key.startswith("data.physics."):
+        # A user's module may mean something else by one of our settings, such as `modes`.
+        is_theirs = ":" in self.model.name and name == "model" and leaf not in _EVERY_MODEL
+        if is_theirs and not entry and value is not None:
+            leaf, entry = "options", [leaf]
+        if entry:
             value = _literal(value) if isinstance(value, str) else value
-            leaf, value = "physics", {**section.physics, leaf.removeprefix("physics."): value}
+            value = {**getattr(section, leaf), entry[0]: frozen(value)}
         else:
             value = _convert(key, value, typing.get_type_hints(type(section))[leaf])
             limits = next(f.metadata for f in fields(section) if f.name == leaf)
-            for item in value if isinstance(value, tuple) else [] if value is None else [value]:
-                _check_limits(key, item, limits)
+            if value is not None:
+                for item in value if isinstance(value, tuple) else [value]:
+                    _check_limits(key, item, limits)
         return replace(self, **{name: replace(section, **{leaf: value})})
+
+    @staticmethod
+    def is_switch(key: str) -> bool:
+        """Whether a setting is true or false, so that a command line may leave out its value."""
+        sections = (DataConfig, ModelConfig, TrainConfig)
+        kinds = (typing.get_type_hints(x).get(key.rpartition(".")[2]) for x in sections)
+        return any(kind in (bool, bool | None) for kind in kinds)
+
+
+def frozen(value: Any) -> Any:
+    """JSON's lists as tuples again."""
+    if isinstance(value, Mapping):
+        return {key: frozen(item) for key, item in value.items()}
+    return tuple(map(frozen, value)) if isinstance(value, list) else value
 
 
 def flatten(settings: Any, prefix: str = "") -> dict[str, Any]:
@@ -159,7 +215,19 @@ def flatten(settings: Any, prefix: str = "") -> dict[str, Any]:
 
 
 def config_dict(source: str = "", **settings: Any) -> Any:
-    """The defaults for a case or file, as the `ml_collections.ConfigDict` of a config file."""
+    """The settings of a run, for a config file's `get_config()` to return.
+
+    Args:
+        source: A case, a file or a folder.
+        **settings: Any of docs/configuration.md. The others keep their defaults.
+
+    Returns:
+        An `ml_collections.ConfigDict`.
+
+    Example:
+        >>> config = config_dict("burgers", steps=2000)
+        >>> config.model.width = 48
+    """
     from ml_collections import ConfigDict
 
     return ConfigDict(Config().updated({"data.source": source, **settings}).to_dict())
@@ -178,18 +246,7 @@ def load_config_file(argument: str) -> Config:
 
 
 _KEYS = list(flatten(Config().to_dict()))
-
-
-def _full_key(key: str) -> str:
-    if key.removeprefix("data.").startswith("physics."):
-        return "data." + key.removeprefix("data.")
-    if key in ("seed", "model"):
-        return {"seed": "train.seed", "model": "model.name"}[key]
-    matches = [full for full in _KEYS if key in (full, full.split(".")[1])]
-    if not matches:
-        siblings = [full for full in _KEYS if full.split(".")[0] == key.split(".")[0]]
-        check_name(key, siblings or _KEYS, "setting")
-    return matches[0]
+_EVERY_MODEL = ("name", "guards")
 
 
 def _literal(text: str) -> Any:
@@ -228,6 +285,6 @@ def _check_limits(key: str, value: Any, limits: Mapping[str, Any]) -> None:
     if "least" in limits and value < limits["least"]:
         raise InputError(f"{key} must be at least {limits['least']}, not {value}.")
     if "most" in limits and value > limits["most"]:
-        raise InputError(f"{key} must be at most {limits['most']}, not {value}.")
+        raise InputError(f"{key} must be at most {limits['most']:,}, not {value:,}.")
     if "above" in limits and value <= limits["above"]:
         raise InputError(f"{key} must be above {limits['above']}, not {value}.")

@@ -1,9 +1,13 @@
 """The devices and processes that share the work."""
 
 import os
-from collections.abc import Callable
+import platform
+import re
+import sys
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,6 +16,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from tqdm import tqdm
 
 from imno_jax.core.arrays import PyTree
+from imno_jax.core.errors import InputError, counted
 
 MOST_CPU_DEVICES = 8
 
@@ -33,19 +38,52 @@ def start(all_cores: bool) -> None:
     if all_cores:
         use_all_cores()
     use_compilation_cache()
-    if "JAX_COORDINATOR_ADDRESS" in os.environ:  # JAX reads the address, and asks Slurm or MPI
-        count, index = (os.environ.get(name) for name in ("JAX_NUM_PROCESSES", "JAX_PROCESS_ID"))
+    if "JAX_COORDINATOR_ADDRESS" in os.environ:
+        _join_cluster()
+
+
+def _join_cluster() -> None:
+    """JAX reads the address itself, and asks Slurm for what is not given here."""
+
+    def number(*names: str) -> int | None:
+        return next((int(os.environ[name]) for name in names if os.environ.get(name)), None)
+
+    # That service would take SIGTERM for itself, and let the process run on.
+    jax.config.update("jax_enable_preemption_service", False)
+    try:
         jax.distributed.initialize(
-            num_processes=int(count) if count else None, process_id=int(index) if index else None
+            num_processes=number("JAX_NUM_PROCESSES", "OMPI_COMM_WORLD_SIZE"),
+            process_id=number("JAX_PROCESS_ID", "OMPI_COMM_WORLD_RANK"),
         )
+    except (ValueError, RuntimeError) as error:
+        raise InputError(
+            f"Cannot join the other processes: {error} Set JAX_NUM_PROCESSES and JAX_PROCESS_ID."
+        ) from error
 
 
 def use_compilation_cache() -> None:
     """Keep compiled programs in the user's cache folder, unless JAX already has a place."""
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
-        cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         jax.config.update("jax_compilation_cache_dir", str(cache / "imno-jax"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+
+
+def drop_damaged_program(warning: str) -> bool:
+    """If JAX warns of a damaged cache entry, delete it: JAX never writes over one."""
+    found = re.match(r"Error reading persistent compilation cache entry for '(\w+)'", warning)
+    if found:
+        cache = Path(jax.config.jax_compilation_cache_dir)  # type: ignore[attr-defined]
+        for entry in cache.glob(f"{found[1]}-*-cache"):
+            entry.unlink(missing_ok=True)
+    return bool(found)
+
+
+def hardware() -> str:
+    """The devices in use, in words."""
+    device = jax.devices()[0]
+    kind = f"{platform.machine()} CPU" if device.platform == "cpu" else device.device_kind
+    return counted(jax.device_count(), f"{kind} device")
 
 
 def is_writer() -> bool:
@@ -78,30 +116,44 @@ def to_host(tree: PyTree) -> PyTree:
     return jax.device_get(tree)
 
 
-def map_batch(
-    function: Callable[[PyTree, np.ndarray], PyTree],
-    shared: PyTree,
-    batch: np.ndarray,
-    out_of: int = 0,
-) -> PyTree:
-    """`function(shared, piece)` for pieces of a batch, on all local devices, joined on the host.
+def split_batch(count: int, points: int, out_of: int = 0) -> list[np.ndarray]:
+    """The rows of a batch in equal pieces, at least one for each device. The last wraps round.
 
     On a CPU the pieces are small enough to stay in its cache. A batch that is part of `out_of`
-    states is cut as they would be, which saves compiling the function again.
+    states is cut as they would be, which saves compiling again.
     """
-    devices = jax.local_devices()
-    most = max(1, (2**12 if jax.default_backend() == "cpu" else 2**20) // batch[0, ..., 0].size)
-    size = min(most, -(-max(len(batch), out_of) // len(devices)))
-    pieces = np.resize(batch, (-(-len(batch) // size), size, *batch.shape[1:]))
-    shares = [share for share in np.array_split(pieces, len(devices)) if len(share)]
+    most = max(1, (2**12 if jax.default_backend() == "cpu" else 2**20) // points)
+    size = min(most, -(-max(count, out_of) // jax.local_device_count()))
+    return list(np.resize(np.arange(count), (-(-count // size), size)))
 
-    def work(device: jax.Device, share: np.ndarray) -> list[PyTree]:
+
+def map_pieces(
+    function: Callable[[PyTree, Any], Any], shared: PyTree, pieces: Sequence[Any]
+) -> list[Any]:
+    """`function(shared, piece)` for each piece, with a thread for each local device."""
+    shares = np.array_split(range(len(pieces)), min(len(pieces), jax.local_device_count()))
+
+    def work(device: jax.Device, share: np.ndarray) -> list[Any]:
         local = jax.device_put(shared, device)
-        return [jax.device_get(function(local, piece)) for piece in share]
+        return [function(local, pieces[index]) for index in share]
 
     with ThreadPoolExecutor(len(shares)) as pool:
-        results = [result for part in pool.map(work, devices, shares) for result in part]
+        return [result for part in pool.map(work, jax.local_devices(), shares) for result in part]
+
+
+def map_batch(
+    function: Callable[[PyTree, np.ndarray], PyTree], shared: PyTree, batch: np.ndarray
+) -> PyTree:
+    """`function(shared, piece)` for pieces of a batch of states, joined on the host."""
+    rows = split_batch(len(batch), batch[0, ..., 0].size)
+    results = map_pieces(lambda x, rows: jax.device_get(function(x, batch[rows])), shared, rows)
     return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(batch)], *results)
+
+
+def announce(text: str) -> None:
+    """Tell the user, on standard error."""
+    if text and is_writer():
+        print(text, file=sys.stderr, flush=True)
 
 
 def progress(description: str, total: int, unit: str, initial: int = 0) -> tqdm:

@@ -10,6 +10,8 @@ from typing import Any
 
 from imno_jax.core.errors import InputError
 
+_SCRATCH_FILES: set[Path] = set()
+
 
 def check_writable(path: Path, size: float, overwrite: bool) -> None:
     """Refuse, before any work is done, to replace a file unasked or to fill the disk."""
@@ -27,12 +29,24 @@ def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path that becomes `path` if the block succeeds, and vanishes if not."""
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    _SCRATCH_FILES.add(scratch)
     try:
         yield scratch
         with scratch.open("r+b") as file:
             os.fsync(file.fileno())
         scratch.replace(path)
+    except RuntimeError as error:  # how HDF5 and NetCDF report a write that failed
+        if "HDF" in str(error) or "errno" in str(error):
+            raise OSError(f"Cannot write {path}. Is its disk full?") from error
+        raise
     finally:
+        scratch.unlink(missing_ok=True)
+        _SCRATCH_FILES.discard(scratch)
+
+
+def remove_scratch_files() -> None:
+    """For a process that is about to end without unwinding."""
+    for scratch in list(_SCRATCH_FILES):
         scratch.unlink(missing_ok=True)
 
 
@@ -51,4 +65,7 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def read_json(path: Path) -> Any:
-    return json.loads(path.read_bytes())
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is damaged: it is not whole JSON.") from error

@@ -20,10 +20,11 @@ from imno_jax.core.checks import check_memory
 from imno_jax.core.devices import gather, is_writer, progress
 from imno_jax.core.errors import DivergenceError, InputError
 from imno_jax.core.files import atomic, check_writable
+from imno_jax.data.coordinates import Coordinate
 from imno_jax.data.formats.pdebench import create_layout
 from imno_jax.pdes.case import Case
-from imno_jax.pdes.cases import get_case
-from imno_jax.pdes.simulation import march
+from imno_jax.pdes.cases import SHIPPED, get_case
+from imno_jax.pdes.simulation import solve_frames
 from imno_jax.spectral import sample
 
 SOLVER_VERSION = 1
@@ -43,22 +44,35 @@ def generate(
     overwrite: bool = False,
     **settings: Any,
 ) -> Path:
-    """Solve a case from random states and write the trajectories to an HDF5 file.
+    """Solve a case from random states, and write the trajectories to an HDF5 file.
 
-    The file appears only when it is complete and finite. `settings` are those of `simulate`.
+    The file appears only when it is complete and finite.
+
+    Args:
+        case: The name of a case, or a `Case` of your own.
+        path: The file to write.
+        samples, frames: How many trajectories and frames, if not the case's.
+        seed: For the initial states.
+        overwrite: Whether to replace an existing file.
+        **settings: Those of `simulate`. A list of values for a physical parameter makes a sweep:
+            the trajectories take the values in turn, and the file stores them as an input.
+
+    Returns:
+        The path.
+
+    Example:
+        >>> generate("flame_ks_10", "flames.h5", samples=6, frames=11, beta=[6, 9, 12]).name
+        'flames.h5'
     """
-    case, path = (
-        sized(get_case(case).configured(**settings), samples, frames),
-        Path(path).expanduser(),
-    )
+    case = sized(get_case(case).configured(**settings), samples, frames)
+    path, variants = Path(path).expanduser(), case.variants()
     check_writable(path, 4 * case.samples * _values_per_trajectory(case), overwrite)
+    if case.samples < len(variants):
+        raise InputError(f"A sweep of {len(variants)} values needs at least as many samples.")
     with ExitStack() as stack:
         if is_writer():
-            scratch = stack.enter_context(atomic(path))
-            file = stack.enter_context(h5py.File(scratch, "w"))
-            shape = (case.samples, case.frames, *case.grid.shape, len(case.channels))
-            datasets = create_layout(file, shape, case.channels, case.grid, case.dt)
-            file.attrs.update(_attributes(case, seed))
+            file = stack.enter_context(h5py.File(stack.enter_context(atomic(path)), "w"))
+            datasets = _create(file, case, seed)
         bar = stack.enter_context(progress(f"Solving {case.name}", case.samples, "trajectories"))
         for first, chunk, redrawn in chunks(case, seed):
             if is_writer():
@@ -70,6 +84,19 @@ def generate(
     return path
 
 
+def _create(file: h5py.File, case: Case, seed: int) -> list[h5py.Dataset]:
+    values = (case.dt * np.arange(case.frames + 1.0), *case.grid.coordinates)
+    coordinates = {axis: Coordinate.of(axis, x) for axis, x in zip("txy", values, strict=False)}
+    shape, channels = (case.samples, case.frames, *case.grid.shape), case.channels
+    datasets = create_layout(file, shape, dict.fromkeys(channels, np.float32), coordinates)
+    file.attrs.update(_attributes(case, seed))
+    if case.swept:
+        file.attrs["swept"] = list(case.swept)
+    for name in case.swept:
+        file[name] = np.resize([x.physics[name] for x in case.variants()], case.samples)
+    return datasets
+
+
 def ensure(case: Case, seed: int, folder: str | Path) -> Path:
     """The case's data set in `folder`, made now unless one with the very same settings is there."""
     path = cached_path(case, seed, folder)
@@ -77,8 +104,27 @@ def ensure(case: Case, seed: int, folder: str | Path) -> Path:
 
 
 def cached_path(case: Case, seed: int, folder: str | Path) -> Path:
-    digest = hashlib.sha256(_settings(case, seed).encode()).hexdigest()[:12]
-    return Path(folder).expanduser() / f"{case.name}-{digest}.h5"
+    digest = hashlib.sha256(_settings(case, seed).encode())
+    if not _is_shipped(case):
+        # A user's code may change at any time, so it is known by what it computes.
+        draws = (case.variants()[0].draw(np.random.default_rng(i)) for i in range(64))
+        digest.update(np.stack(list(draws)).tobytes())
+        digest.update(trajectories(case, seed, np.arange(max(2, len(case.variants())))).tobytes())
+        digest.update(
+            repr((case.channels, case.symmetric, case.horizon, case.standardised)).encode()
+        )
+    return Path(folder).expanduser() / f"{case.name}-{digest.hexdigest()[:12]}.h5"
+
+
+def _is_shipped(case: Case) -> bool:
+    functions = (case.equation, case.initial, case.resolution, case.admissible)
+    own = SHIPPED.get(case.name)
+    return own is not None and functions == (
+        own.equation,
+        own.initial,
+        own.resolution,
+        own.admissible,
+    )
 
 
 def trajectories(case: Case, seed: int, indices: np.ndarray) -> HostFrames:
@@ -117,11 +163,12 @@ def chunks(case: Case, seed: int) -> Iterator[tuple[int, HostFrames, int]]:
 
 def _fill(chunk: HostFrames, case: Case, seed: int, indices: np.ndarray) -> int:
     """Solve the given trajectories into `chunk`, and count those that had to be redrawn."""
-    rows, redrawn = np.arange(len(indices)), 0
+    rows, redrawn, variants = np.arange(len(indices)), 0, case.variants()
     for attempt in range(MOST_DRAWS if case.admissible else 1):
-        if len(rows):
-            rngs = (np.random.default_rng([seed, index, attempt]) for index in indices[rows])
-            chunk[rows] = solve(case, np.stack([case.draw(rng) for rng in rngs]))
+        for turn, variant in enumerate(variants):
+            if len(own := rows[indices[rows] % len(variants) == turn]):
+                rngs = (np.random.default_rng([seed, index, attempt]) for index in indices[own])
+                chunk[own] = solve(variant, np.stack([variant.draw(rng) for rng in rngs]))
         rows = np.array([row for row in rows if not _is_sound(case, chunk[row])], int)
         redrawn += len(rows)
     if len(rows):
@@ -158,7 +205,7 @@ def solve(case: Case, u0: HostStates) -> HostFrames:
         try:
             with jax.default_device(device), jax.enable_x64(case.double), np.errstate(all="ignore"):
                 batch = u0[np.resize(rows, size)].astype(float if case.double else np.float32)
-                for time, frame in enumerate(march(case, batch, case.frames - 1), 1):
+                for time, frame in enumerate(solve_frames(case, batch, case.frames - 1), 1):
                     result[rows, time] = frame[: len(rows)]
         finally:
             idle.put(device)
@@ -183,7 +230,10 @@ def _values_per_trajectory(case: Case) -> int:
 def _settings(case: Case, seed: int) -> str:
     names = ("name", "dt", "frames", "samples", "points", "substeps", "refine", "double")
     settings = {name: getattr(case, name) for name in names} | asdict(case.grid)
-    physics = {k: v if isinstance(v, str) else float(v) for k, v in case.physics.items()}
+    physics = {
+        k: v if isinstance(v, str) else np.asarray(v, float).tolist()
+        for k, v in case.physics.items()
+    }
     extras = {"physics": physics, "seed": seed, "solver": SOLVER_VERSION}
     return json.dumps(settings | extras, sort_keys=True)
 

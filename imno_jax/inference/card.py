@@ -2,10 +2,13 @@
 
 import shutil
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from imno_jax.core.arrays import PyTree
+from imno_jax.core.errors import counted, describe_range, percent
 
 
 def _fact(default: Any = None) -> Any:
@@ -19,10 +22,16 @@ class Card:
 
     Attributes:
         config: Every setting of the run, the seed among them.
-        errors: The test error, by number of steps.
+        findings: What was read and concluded, by topic.
+        verdict: What the test split showed, in words.
+        errors: The papers' test error, by number of steps.
+        expected_error: See `Surrogate.expected_error`. It rests on `expected_from` forecasts.
+        single_state_error: For a model with a history, its validation error from a single state,
+            if that beats persistence.
         valid: For each channel, the range of its `values` and of its spatial `means` in training.
         switch: The residual below which the manifold takes over a fast-forward, if it ever does.
         manifold: In words, what the manifold was trained on and how good it is.
+        baseline: The weights of DMD on the same training data, with their time mean.
     """
 
     config: Mapping[str, Any] = _fact()
@@ -30,31 +39,48 @@ class Card:
     commit: str | None = _fact()
     hardware: str | None = _fact()
     train_seconds: float | None = _fact()
+    train_frames: int = _fact(0)
+    findings: Mapping[str, str] | None = _fact()
+    verdict: Sequence[str] = _fact(())
     errors: Mapping[str, float] | None = _fact()
+    expected_error: Sequence[float] | None = _fact()
+    expected_from: int = _fact(0)
+    single_state_error: float | None = _fact()
     valid: Mapping[str, Mapping[str, list[float]]] | None = _fact()
     switch: float | None = _fact()
     manifold: str = _fact("It has no manifold that stands alone.")
+    baseline: PyTree = field(default=None, compare=False, repr=False)
 
     def __str__(self) -> str:
         data, train = self.config["data"], self.config["train"]
+        commit = f", commit {self.commit}" if self.commit else ""
+        errors = (f"{percent(x)} over {steps} steps" for steps, x in (self.errors or {}).items())
         rows = {
-            "model": f"{self.config['model']['name']} on {data['source'] or 'an array'}",
-            "made by": f"imno-jax {self.version}" + f", commit {self.commit}" * bool(self.commit),
-            "training": f"seed {train['seed']}, {train['steps']:,} updates in "
+            "Model": f"{self.config['model']['name']} on {data['source'] or 'an array'}",
+            "Verdict": " ".join(self.verdict),
+            "Relative L2": ", ".join(errors),
+            "Expected": self._describe_expected_error(),
+            "Valid for": "; ".join(
+                f"{name} {describe_range(*x['values'])}, with a mean {describe_range(*x['means'])}"
+                for name, x in (self.valid or {}).items()
+            ),
+            "Manifold": self.manifold,
+            "Made by": f"imno-jax {self.version}{commit}",
+            "Training": f"seed {train['seed']}, at most {train['steps']:,} updates, in "
             f"{self.train_seconds or 0:.0f} s on {self.hardware}",
-            "test error": ", ".join(
-                f"{100 * error:.3g}% over {steps} steps"
-                for steps, error in (self.errors or {}).items()
-            ),
-            "valid for": "; ".join(
-                "{} from {:.3g} to {:.3g}, with a mean from {:.3g} to {:.3g}".format(
-                    name, *ranges["values"], *ranges["means"]
-                )
-                for name, ranges in (self.valid or {}).items()
-            ),
-            "manifold": self.manifold,
         }
-        return "\n".join(f"{key:<12}{value}" for key, value in rows.items() if value)
+        return as_table(rows | dict(self.findings or {}))
+
+    def _describe_expected_error(self) -> str:
+        if not self.expected_error:
+            return ""
+        steps = sorted({-(-len(self.expected_error) // share) for share in (10**9, 4, 2, 1)})
+        errors = ", ".join(f"{percent(self.expected_error[x - 1])} at step {x}" for x in steps)
+        return f"90% of forecasts stay under {errors} ({counted(self.expected_from, 'validation forecast')})"
+
+
+def as_table(rows: Mapping[str, str]) -> str:
+    return "\n".join(f"{key:<13} {value}" for key, value in rows.items() if value)
 
 
 def source_commit() -> str | None:

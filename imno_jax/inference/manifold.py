@@ -1,31 +1,38 @@
 """The manifold of a trained `imno_plus`, as users hold it: `model.manifold`."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from imno_jax.core.arrays import Frames, Latent, Phases, PyTree, Shape, States
-from imno_jax.core.checks import check_states, check_steps
+from imno_jax.core.checks import check_steps, is_traced
 from imno_jax.core.errors import InputError
+from imno_jax.inference.requests import Request, as_result
 from imno_jax.models.paper.manifold import Point
 from imno_jax.models.plus.reduced import ReducedModel
-from imno_jax.models.rollout import begin
-from imno_jax.schema.description import Description
+from imno_jax.models.rollout import begin, rollout
+from imno_jax.schema import codec
+from imno_jax.schema.description import PARAMETER, Description
+
+Named = Mapping[str, ArrayLike] | None
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
-class Reduction:
+class InertialManifold:
     """States as a few coordinates: a shape h, and a phase φ per axis that says where it stands.
 
     States are in physical units, and time is counted in frames. The first entries of h are the
-    channels' means, normalised.
+    channels' means and the last are the parameters, all normalised. `inputs` gives the parameters
+    by name, as in `Surrogate.rollout`.
     """
 
     params: PyTree = field(repr=False)
@@ -37,17 +44,20 @@ class Reduction:
         """A sample of h from the training runs."""
         return self.params["landmarks"]
 
-    def encode(self, u: ArrayLike) -> tuple[Latent, Phases]:
-        return _encode(self, self._check(u))
+    def encode(self, u: ArrayLike, inputs: Named = None) -> tuple[Latent, Phases]:
+        """(h, φ) of states of shape (batch, *space, channels)."""
+        return encode(self, *self._for_network(self._request(u, inputs)))
 
     def decode(self, h: ArrayLike, phases: ArrayLike = 0.0, shape: Shape | None = None) -> States:
-        """The states at h and φ, on the data's grid or on another."""
-        return _decode(self, *self._point(h, phases), shape or self.description.shape)
+        """The states at h and φ, on the data's grid or on one of `shape`."""
+        own = self.description
+        shape = own.inner_shape(own.layout.ordered(shape) if shape else own.shape)
+        u = decode(self, *self._point(h, phases), shape)
+        return own.layout.outward(codec.from_network(own, u), own.ndim)
 
-    def split(self, u: ArrayLike) -> tuple[States, States]:
-        """u as its manifold part plus its residual."""
-        u = self._check(u)
-        part = self.decode(*self.encode(u), u.shape[1:-1])
+    def split(self, u: ArrayLike, inputs: Named = None) -> tuple[States, States]:
+        """u as its manifold part and its residual."""
+        part = self.decode(*self.encode(u, inputs), np.shape(u)[1:-1])
         return part, u - part
 
     def vector_field(self, h: ArrayLike) -> tuple[Latent, Phases]:
@@ -66,25 +76,52 @@ class Reduction:
         later = jax.lax.scan(lambda h, _: (self.step(h)[0],) * 2, h, length=steps)[1]
         return jnp.concatenate([h[None], later]).swapaxes(0, 1)
 
-    def rollout(self, u0: ArrayLike, steps: int) -> Frames:
+    def rollout(self, u0: ArrayLike, steps: int, inputs: Named = None) -> Frames:
         """As `Surrogate.rollout`, on the manifold alone from the first step."""
-        u0 = self._check(u0)
-        check_steps(steps, u0.nbytes)
-        frames = coast(self, self.encode(u0), jnp.ones(steps, int), u0.shape[1:-1])[1]
-        return jnp.concatenate([u0[:, None], frames], axis=1)
+        request = self._request(u0, inputs)
+        check_steps(steps, request.start.nbytes)
+        frames = follow(self, *self._for_network(request), steps)
+        frames = request.physical(frames if is_traced(frames) else np.asarray(frames), {})
+        frames = frames.__array_namespace__().concat([request.start[:, None], frames], axis=1)
+        frames = self.description.layout.outward(frames, self.description.ndim)
+        return as_result(frames) if isinstance(frames, np.ndarray) else frames
 
-    def residual(self, before: ArrayLike, after: ArrayLike) -> Float[Array, " batch"]:
+    def residual(
+        self, before: ArrayLike, after: ArrayLike, inputs: Named = None
+    ) -> Float[Array, " batch"]:
         """What the manifold misses of the step between two states, relative to `after`'s variation.
 
         It is small only where a state is both near the manifold and moved as the manifold says.
         """
-        return _residual(self, self._check(before), self._check(after))
+        (past, given), (future, _) = (
+            self._for_network(self._request(u, inputs)) for u in (before, after)
+        )
+        return relative_residual(follow(self, past, given, 1), future)[:, 0]
+
+    def _request(self, u: ArrayLike, inputs: Named) -> Request:
+        if not self.network.domain.autonomous:
+            raise InputError(
+                "These data have signals, input fields, masks or history, so the manifold is not used."
+            )
+        return Request.checked(self.description, self.network, u, 0, inputs)
+
+    def _for_network(self, request: Request) -> tuple[Frames, codec.ByKind]:
+        own = self.description
+        return codec.to_network(own, request.past), codec.inputs_to_network(own, request.inputs)
+
+    def parameters_in_h(self, inputs: Named) -> np.ndarray:
+        """The last entries of h for one value of each parameter."""
+        own = replace(
+            self.description,
+            inputs=tuple(x for x in self.description.inputs if x.kind == PARAMETER),
+        )
+        given = codec.inputs_to_network(
+            own, codec.physical_inputs(own, inputs or {}, 1, 0, own.shape)
+        )
+        return np.ravel(given.get(PARAMETER, []))
 
     def _apply(self, method: str, *arguments: Any) -> Any:
         return self.network.apply({"params": self.params}, *arguments, method=method)
-
-    def _check(self, u: ArrayLike) -> States:
-        return check_states(u, self.network.domain.ndim, self.network.domain.channels)
 
     def _point(self, h: ArrayLike, phases: ArrayLike) -> tuple[Latent, Phases]:
         h = jnp.asarray(h, float)
@@ -93,45 +130,28 @@ class Reduction:
         return h, jnp.broadcast_to(jnp.asarray(phases, h.dtype), (len(h), self.network.domain.ndim))
 
 
-@partial(jax.jit, static_argnums=3)
-def coast(
-    manifold: Reduction, point: tuple[Latent, Phases], gaps: Int[Array, " time"], shape: Shape
-) -> tuple[tuple[Latent, Phases], Frames]:
-    """Follow the manifold, and decode a frame after each of `gaps` steps."""
-
-    def leap(point: tuple[Latent, Phases], gap: Array) -> tuple[Any, Any]:
-        point = jax.lax.fori_loop(0, gap, lambda _, point: manifold.step(*point), point)
-        return point, point
-
-    point, path = jax.lax.scan(leap, point, gaps)
-    # Decoded all at once, the frames take a few large products in place of many small ones.
-    h, phases = (x.swapaxes(0, 1).reshape(-1, x.shape[-1]) for x in path)
-    states = _decode(manifold, h, phases, shape)
-    return point, states.reshape(len(point[0]), len(gaps), *states.shape[1:])
+# These work in the network's units.
 
 
 @jax.jit
-def _encode(manifold: Reduction, u: States) -> tuple[Latent, Phases]:
-    return begin(manifold.network, manifold.params, manifold.description.to_network(u))[:2]
+def encode(manifold: InertialManifold, past: Frames, inputs: codec.ByKind) -> tuple[Latent, Phases]:
+    return begin(manifold.network, manifold.params, past, inputs).state[:2]
 
 
 @partial(jax.jit, static_argnums=3)
-def _decode(manifold: Reduction, h: Latent, phases: Phases, shape: Shape) -> States:
-    description, domain = manifold.description, manifold.network.domain
-    grid = jnp.zeros((*description.periodic_shape(shape, domain.walled), 0))
-    u = domain.crop(manifold._apply("decode", Point(h, phases, grid))[0])
-    return description.from_network(jnp.moveaxis(u, -2, 0)[None])[0]
+def decode(manifold: InertialManifold, h: Latent, phases: Phases, shape: Shape) -> States:
+    domain = manifold.network.domain
+    grid = jnp.zeros((*domain.mirrored(shape), 0))
+    return jnp.moveaxis(domain.crop(manifold._apply("decode", Point(h, phases, grid))[0]), -2, 0)
 
 
-@jax.jit
-def _residual(manifold: Reduction, before: States, after: States) -> Float[Array, " batch"]:
-    forecast = manifold.decode(*manifold.step(*manifold.encode(before)), after.shape[1:-1])
-    return relative_residual(forecast, after, manifold.description)
+@partial(jax.jit, static_argnums=3)
+def follow(manifold: InertialManifold, past: Frames, inputs: codec.ByKind, steps: int) -> Frames:
+    return rollout(manifold.network, manifold.params, past, steps, inputs).frames
 
 
-def relative_residual(part: Array, u: Array, description: Description) -> Array:
-    """‖u - part‖ over the size of u's variation in space, for each state."""
-    part, u = description.normalisation.apply(part), description.normalisation.apply(u)
-    space = tuple(range(-1 - len(description.shape), -1))
-    missed, variation = jnp.mean((u - part) ** 2, space), jnp.var(u, space)
-    return jnp.sqrt(missed.sum(axis=-1) / (variation.sum(axis=-1) + 1e-30))
+def relative_residual(part: Any, u: Any) -> Any:
+    """‖u - part‖ over the size of u's variation in space, from (batch, time, ...) to (batch, time)."""
+    space = tuple(range(2, u.ndim - 1))
+    missed, variation = ((u - part) ** 2).mean(space), u.var(space)
+    return (missed.sum(axis=-1) / (variation.sum(axis=-1) + 1e-30)) ** 0.5

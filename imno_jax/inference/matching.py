@@ -1,69 +1,148 @@
-"""Reading other data the way that a trained model needs them."""
+"""Reading other data the way that a trained model needs them, and the check that they fit it."""
 
 import math
+import re
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from imno_jax.core.config import Config, DataConfig
-from imno_jax.core.errors import InputError
+from imno_jax.core.config import DataConfig
+from imno_jax.core.errors import InputError, counted
+from imno_jax.data.coordinates import describe_step
 from imno_jax.data.reading import open_data
+from imno_jax.data.splits import Split, subsample
 from imno_jax.data.trajectories import Trajectories
+from imno_jax.inference.requests import Request
 from imno_jax.inference.surrogate import Surrogate
+from imno_jax.schema.description import Description
+
+
+def field_names(description: Description) -> tuple[str, ...]:
+    """The arrays that the channels came from: "v" for "v[0]", and "psi" for "Re psi"."""
+    prefix = "^(Re|Im) |" if description.layout.complex else ""
+    return tuple(dict.fromkeys(re.sub(rf"{prefix}\[\d+\]$", "", x) for x in description.channels))
 
 
 def open_for(
-    model: Surrogate, config: DataConfig, array: Any = None, states: bool = False
+    model: Surrogate, config: DataConfig, arrays: Any = None, states: bool = False
 ) -> Trajectories:
-    """Open data with the axes and fields of the training data where those fit, and else plainly."""
-    own, ndim = (
-        Config().updated(model.config).data,
-        len(model.description.shape) if states else None,
-    )
-    alike = replace(config, axes=config.axes or own.axes, fields=config.fields or own.fields)
-    try:
-        data = open_data(alike, array, ndim)
-    except InputError:
-        data = open_data(config, array, ndim)
-    _check_same_domain(model, data)
+    """Open data that fit the model. What they do not say is as in its training data."""
+    own, axes = model.description, model.config["data"]["axes"]
+    config = replace(config, inputs=config.inputs or tuple(x.name for x in own.inputs))
+    errors = []
+
+    def attempt(axes: str | None) -> Trajectories | None:
+        for fields in dict.fromkeys([config.fields or field_names(own), config.fields]):
+            try:
+                data = open_data(replace(config, fields=fields, axes=axes), arrays, own, states)
+                check_fit(own, data, walled=bool(model.network.domain.walled))
+                return data
+            except InputError as error:
+                errors.append(error)
+        return None
+
+    data = attempt(config.axes)
+    if axes and not config.axes and (data is None or data.axes_guessed):
+        data = attempt(axes) or data
+    if data is None:
+        # That the file lacks the model's own names is the least telling of the errors.
+        raise next((x for x in errors if not str(x).startswith("Unknown field")), errors[0])
     return data
 
 
-def thinned(model: Surrogate, data: Trajectories, config: DataConfig) -> Trajectories:
-    """Thin data to the model's frame step and, where it divides theirs, to its grid."""
-    own, name = model.description, data.parts[0].name
-    # Where the steps are not stated, data are taken to be stored like the training data.
-    unstated = model.config["data"]["time_stride"] if config.time_stride == 1 else 1
-    ratio = own.dt / data.dt if own.dt and data.dt else unstated
-    if round(ratio) < 1 or not math.isclose(ratio, round(ratio), rel_tol=1e-3):
+def check_fit(own: Description, data: Trajectories, walled: bool) -> None:
+    """Refuse data with other channels, other inputs or another domain than a model's."""
+    if (data.ndim, len(data.channels)) != (own.ndim, len(own.channels)):
         raise InputError(
-            f"The model steps by {own.dt:g}, which is no multiple of {name}'s {data.dt:g}."
+            f"The model takes {own.ndim}D fields with {counted(len(own.channels), 'channel')}, "
+            f"but {data.name} has {data.ndim}D fields with {len(data.channels)}."
         )
-    cells = zip(data.without_last(own.closed).shape, own.shape, strict=True)
-    factors = [n / (m - (axis in own.closed)) for axis, (n, m) in enumerate(cells)]
-    strides = tuple(
-        int(f) if f.is_integer() and not model.network.domain.walled else 1 for f in factors
-    )
-    return data.strided(round(ratio), strides)
-
-
-def _check_same_domain(model: Surrogate, data: Trajectories) -> None:
-    own, name = model.description, data.parts[0].name
-    if (len(data.shape), len(data.channels)) != (len(own.shape), len(own.channels)):
+    if any(a != b and a in own.channels for a, b in zip(data.channels, own.channels, strict=True)):
         raise InputError(
-            f"The model takes {len(own.shape)}D fields with {len(own.channels)} channel(s), "
-            f"but {name} has {len(data.shape)}D fields with {len(data.channels)}."
+            f"{data.name} has the channels {', '.join(data.channels)}, in another order than the "
+            f"model. Set data.fields to {','.join(field_names(own))}."
         )
-    if data.channels != own.channels and sorted(data.channels) == sorted(own.channels):
-        raise InputError(
-            f"{name} orders its channels otherwise. Set data.fields to {','.join(own.channels)}."
+    if {x.name for x in own.inputs} != set(data.input_names):
+        wanted, found = (
+            ", ".join(x) or "none" for x in ([x.name for x in own.inputs], data.input_names)
         )
+        raise InputError(f"The model's inputs are: {wanted}. Those of {data.name} are: {found}.")
+    for spec in own.inputs:
+        if (kind := data.input_kinds[spec.name]) != spec.kind:
+            raise InputError(
+                f"The input {spec.name!r} is a {spec.kind}, but in {data.name} it is a {kind}."
+            )
     if own.lengths and data.spacing:
-        lengths = np.multiply(data.spacing, data.without_last(own.closed).shape)
-        slack = 1 / min(*data.shape, *own.shape) if model.network.domain.walled else 1e-3
-        if not np.allclose(lengths, own.lengths, rtol=slack):
+        lengths = np.multiply(data.spacing, own.inner_shape(data.shape))
+        slack = 1 / min(*data.shape, *own.shape) if walled else 1e-3
+        if not np.allclose(lengths, own.lengths, rtol=slack, atol=0):
             raise InputError(
                 f"The model knows a domain of size {' x '.join(f'{x:g}' for x in own.lengths)}, "
-                f"but {name} has {' x '.join(f'{x:g}' for x in lengths)}."
+                f"but {data.name} has {' x '.join(f'{x:g}' for x in lengths)}."
             )
+
+
+def frames_per_step(model: Surrogate, data: Trajectories) -> int | None:
+    """How many of the data's frames make one of the model's steps, if both state their step."""
+    own = model.description
+    if own.dt and data.dt:
+        units = own.time_unit / data.time_unit if own.time_unit and data.time_unit else 1
+        ratio = own.dt * units / data.dt
+        ours, theirs = describe_step(own.dt, own.time_unit), describe_step(data.dt, data.time_unit)
+    elif data.stored_stride:
+        ours, theirs = model.config["data"]["time_stride"], data.stored_stride * data.time_stride  # type: ignore[assignment]
+        ratio = int(ours) / int(theirs)
+    else:
+        return None
+    if round(ratio) < 1 or not math.isclose(ratio, round(ratio), rel_tol=1e-3):
+        raise InputError(
+            f"The model steps by {ours}, which is no multiple of {data.name}'s {theirs}."
+        )
+    return round(ratio)
+
+
+def at_model_step(model: Surrogate, data: Trajectories, stride_given: bool) -> Trajectories:
+    """Thin data to the model's frame step. A stride that the user gave is obeyed."""
+    stride = frames_per_step(model, data)
+    if stride_given and (stride or 1) > 1:
+        raise InputError(
+            f"With this data.time_stride, {data.name} has {stride} frames to each of the model's steps."
+        )
+    if stride is None and not stride_given:
+        stride = _likelier_stride(model, data, model.config["data"]["time_stride"])
+    return data.strided(stride or 1, (1,) * data.ndim)
+
+
+def on_model_grid(model: Surrogate, data: Trajectories) -> Trajectories:
+    """Thin data to the model's grid, where that divides theirs."""
+    own = model.description
+    factors = np.divide(own.inner_shape(data.shape), own.inner_shape(own.shape))
+    strides = (int(x) if x.is_integer() and not model.network.domain.walled else 1 for x in factors)
+    return data.strided(1, tuple(strides))
+
+
+def _likelier_stride(model: Surrogate, data: Trajectories, trained: int) -> int:
+    """Data with no times are stored like the training data, or already thinned, as forecasts are.
+
+    One step of the model tells which.
+    """
+
+    def misfit(stride: int) -> float:
+        thinned, history = (
+            on_model_grid(model, data.strided(stride, (1,) * data.ndim)),
+            model.history,
+        )
+        windows = subsample(Split.whole(thinned).tile(history, 1), 16)
+        if not len(windows):
+            return np.inf
+        frames, inputs = (
+            thinned.read(windows, history + 1),
+            thinned.read_inputs(windows + np.array([0, history - 1]), 2),
+        )
+        request = Request(model.description, model.network, frames[:, :-1], inputs)
+        missed = model.answer(request, 1).frames - frames[:, -1:]
+        return float(np.nanmean((missed / np.array(model.description.normalisation.scale)) ** 2))
+
+    # Thinned frames are further apart, so that a poor model misses them by more anyway.
+    return 1 if trained == 1 or misfit(1) < 0.1 * misfit(trained) else trained

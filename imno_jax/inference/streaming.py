@@ -1,83 +1,68 @@
-"""Long rollouts, a few frames at a time."""
+"""Running the rollout from the host: on every device, a few frames at a time."""
 
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
 
-from imno_jax.core.arrays import Frames, HostFrames, HostStates, PyTree, States
-from imno_jax.core.errors import DivergenceError
-from imno_jax.models.rollout import begin, proceed
+from imno_jax.core.arrays import HostFrames, PyTree
+from imno_jax.core.devices import map_pieces, split_batch
+from imno_jax.models.base import Model
+from imno_jax.models.rollout import Carry, Forecast, begin, proceed
+from imno_jax.schema.codec import ByKind
+from imno_jax.schema.description import IN_TIME
 
-if TYPE_CHECKING:
-    from imno_jax.inference.surrogate import Surrogate
-
-STREAM_VALUES = 2**20
-
-
-def step_by_step(model: "Surrogate", u0: States, steps: int, every: int) -> Iterator[HostFrames]:
-    """Yield frames `every`, 2 `every` and so on, from the full model."""
-    block = max(model.network.block, 1)
-    size = block * -(-max(1, min(steps, 256, STREAM_VALUES // u0.size)) // block)
-    carry = _begin(model, u0)
-    for done in range(0, steps - steps % every, size):
-        carry, frames = _proceed(model, carry, size)
-        yield np.asarray(frames)[:, (-done - 1) % every : steps - done : every]
+STREAM_VALUES = 2**22
+MOST_STEPS_AT_ONCE = 256
 
 
-def checked(pieces: Iterator[HostFrames], every: int, first_row: int = 0) -> Iterator[HostFrames]:
-    step = every
-    for frames in pieces:
-        if frames.shape[1]:
-            yield check_finite(frames, step, every, first_row)
-        step += every * frames.shape[1]
+def stream_forecast(
+    network: Model,
+    params: PyTree,
+    past: HostFrames,
+    inputs: ByKind,
+    steps: int,
+    extras: bool = False,
+    at_once: int | None = None,
+    out_of: int = 0,
+) -> Iterator[Forecast]:
+    """Yield a forecast in the network's units, in pieces of `at_once` steps or of a bounded size.
 
+    Without `extras`, the only one is "trimmed". `out_of` is as in `split_batch`.
+    """
+    if at_once is None:
+        most = int(np.clip(STREAM_VALUES // past[:, 0].size, 1, MOST_STEPS_AT_ONCE))
+        at_once = -(-steps // max(1, -(-steps // most)))  # equal pieces compile once
+    if at_once < steps and network.block:
+        at_once = network.block * -(-at_once // network.block)
+    rows = split_batch(len(past), past[0, 0, ..., 0].size, out_of)
+    carries: list[Carry | None] = [None] * len(rows)
 
-def collect(
-    stepper: Callable[..., Iterator[HostFrames]], u0: HostStates, steps: int, every: int
-) -> Frames:
-    """Stream a share of the batch in each of a few threads, into one array."""
-    size = (steps // every + 1) * u0.nbytes
-    memory = np.empty(size + 64, np.uint8)  # once it is aligned, JAX adopts it without a copy
-    frames = memory[-memory.ctypes.data % 64 :][:size].view(u0.dtype)
-    frames = frames.reshape(len(u0), -1, *u0.shape[1:])
-    share = -(-len(u0) // jax.local_device_count())
+    def work(done: int, params: PyTree, index: int) -> Forecast:
+        times = np.minimum(done + np.arange(at_once + 1), steps)
+        own = {
+            kind: x[np.ix_(rows[index], times)] if kind in IN_TIME else x[rows[index]]
+            for kind, x in inputs.items()
+        }
+        carry = carries[index] or _begin(network, params, past[rows[index]], own)
+        carries[index], forecast = _proceed(network, params, carry, at_once, own, extras)
+        return jax.device_get(forecast)
 
-    def fill(first: int) -> None:
-        rows, filled = slice(first, first + share), 1
-        for piece in checked(stepper(u0[rows], steps, every), every, first):
-            frames[rows, filled : filled + piece.shape[1]] = piece
-            filled += piece.shape[1]
-
-    frames[:, 0] = u0
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(fill, range(0, len(u0), share)))
-    return jax.device_put(frames, may_alias=True)
-
-
-def check_finite(
-    frames: HostFrames, first_step: int, every: int = 1, first_row: int = 0
-) -> HostFrames:
-    broken = ~np.isfinite(frames).all(axis=tuple(range(2, frames.ndim)))
-    if broken.any():
-        step, trajectory = np.argwhere(broken.T)[0]
-        raise DivergenceError(
-            f"The forecast of trajectory {first_row + trajectory} diverged at step "
-            f"{first_step + every * step}. "
-            "Its state may be unlike those that the model was trained on."
+    for done in range(0, steps, max(1, at_once)):
+        pieces = map_pieces(partial(work, done), params, range(len(rows)))
+        wanted = np.s_[: len(past), : steps - done]
+        yield jax.tree.map(
+            lambda *x, wanted=wanted: (np.concatenate(x) if len(x) > 1 else x[0])[wanted], *pieces
         )
-    return frames
 
 
-@jax.jit
-def _begin(model: "Surrogate", u0: States) -> PyTree:
-    return begin(model.network, model.params, model.description.to_network(u0))
+_begin = jax.jit(begin, static_argnums=0)
 
 
-@partial(jax.jit, static_argnums=2)
-def _proceed(model: "Surrogate", carry: PyTree, steps: int) -> tuple[PyTree, Frames]:
-    carry, forecast = proceed(model.network, model.params, carry, steps)
-    return carry, model.description.from_network(forecast.frames)
+@partial(jax.jit, static_argnums=(0, 3, 5))
+def _proceed(
+    network: Model, params: PyTree, carry: Carry, steps: int, inputs: ByKind, extras: bool
+) -> tuple[Carry, Forecast]:
+    carry, (frames, found) = proceed(network, params, carry, steps, inputs)
+    return carry, Forecast(frames, found if extras else {"trimmed": found["trimmed"]})

@@ -1,41 +1,30 @@
-"""A trained model as users hold it, and the file that it is saved in."""
+"""A trained model as users hold it."""
 
-import json
 import warnings
-import zipfile
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass, field
-from functools import partial
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax.traverse_util import flatten_dict, unflatten_dict
 from jax.typing import ArrayLike
 
 from imno_jax.core.arrays import Frames, HostFrames, PyTree, Shape, States
-from imno_jax.core.checks import check_states, check_steps, is_traced
-from imno_jax.core.devices import map_batch
-from imno_jax.core.errors import InputError, check_name
-from imno_jax.core.files import atomic
-from imno_jax.data.survey import Normalisation, ranges
+from imno_jax.core.checks import check_steps, is_traced
+from imno_jax.core.errors import InputError
+from imno_jax.inference import storage
 from imno_jax.inference.card import Card
-from imno_jax.inference.fast_forward import settle_and_coast
-from imno_jax.inference.manifold import Reduction
-from imno_jax.inference.streaming import check_finite, checked, collect, step_by_step
-from imno_jax.models import build
+from imno_jax.inference.fast_forward import fast_forward_pieces
+from imno_jax.inference.manifold import InertialManifold
+from imno_jax.inference.requests import Request, as_result, check_grid
+from imno_jax.inference.streaming import stream_forecast
 from imno_jax.models.base import Model
-from imno_jax.models.plus.reduced import ReducedModel
 from imno_jax.models.rollout import Forecast, rollout
-from imno_jax.schema.description import Description
-from imno_jax.schema.domain import Domain
-from imno_jax.spectral import Modes
+from imno_jax.schema.description import IN_SPACE, IN_TIME, Description
 
-FORMAT_VERSION = 1
-MODEL_FILE = "model.npz"
-ZOO = Path(__file__).parents[1] / "zoo"
+Named = Mapping[str, ArrayLike] | None
 
 
 @jax.tree_util.register_dataclass
@@ -43,7 +32,14 @@ ZOO = Path(__file__).parents[1] / "zoo"
 class Surrogate:
     """A trained model. Its methods are pure functions that `jit`, `vmap` and `grad` accept.
 
-    It is a pytree whose leaves are the weights.
+    It is a pytree whose leaves are the weights. Its arrays have the orientation and the units of
+    the data that it was trained on.
+
+    Example:
+        >>> model = load("burgers")
+        >>> u0 = np.sin(2 * np.pi * np.arange(256) / 256)[None, :, None]
+        >>> model.rollout(0.5 * u0, steps=40).shape
+        (1, 41, 256, 1)
     """
 
     params: PyTree = field(repr=False)
@@ -53,177 +49,248 @@ class Surrogate:
 
     @property
     def config(self) -> Mapping[str, Any]:
+        """Every setting of the run that made it."""
         return self.card.config
 
     @property
-    def manifold(self) -> Reduction:
+    def history(self) -> int:
+        """The frames that a forecast starts from: 1 for most models."""
+        return self.network.domain.history
+
+    @property
+    def manifold(self) -> InertialManifold:
         """The reduced model inside an `imno_plus`."""
-        network = self.network.reduced()
-        if not isinstance(network, ReducedModel):
+        if not self.network.has_own_manifold:
             raise InputError("Only imno_plus has a manifold that stands alone.")
-        return Reduction(self.params["manifold"], network, self.description)
+        return InertialManifold(self.params["manifold"], self.network.reduced(), self.description)  # type: ignore[arg-type]
 
     @property
     def parameter_count(self) -> int:
         """In real numbers: a complex weight counts twice."""
         return sum(x.size for x in jax.tree.leaves(self.params))
 
-    def __call__(self, u: ArrayLike) -> States:
-        """One step."""
-        return self.rollout(u, 1)[:, 1]
+    def __call__(self, u: ArrayLike, inputs: Named = None) -> States:
+        """The states one step after `u`. The arguments are those of `rollout`."""
+        return self.rollout(u, 1, inputs=inputs)[:, 1]
 
     def rollout(
-        self, u0: ArrayLike, steps: int, fast_forward: bool = False, every: int = 1
+        self,
+        u0: ArrayLike,
+        steps: int,
+        fast_forward: bool = False,
+        every: int = 1,
+        inputs: Named = None,
     ) -> Frames:
-        """Forecast from states of shape (batch, *space, channels), in physical units.
+        """Forecast from some states.
 
-        Returns (batch, steps // every + 1, *space, channels), frame 0 being `u0`. With
-        `fast_forward`, the manifold carries on each trajectory that has settled onto it. Outside
-        `jit`, `vmap` and `grad`, a forecast that stops being finite raises `DivergenceError`.
+        Args:
+            u0: (batch, *space, channels), or (batch, frames, *space, channels) to give the frames
+                before it too. NaN marks points outside the domain, if the training data had any.
+            steps: How many steps to take.
+            fast_forward: Let the manifold carry on each trajectory that has settled onto it.
+            every: Keep only every k-th frame.
+            inputs: By name: a parameter as (batch,), a signal as (batch, steps + 1), a steady field
+                as (batch, *space), a forcing as (batch, steps + 1, *space). Leave out the batch
+                axis to give all the same.
+
+        Returns:
+            (batch, steps // every + 1, *space, channels), frame 0 being the last state of `u0`.
+            It is a JAX array, or NumPy's where `u0` is in double precision and JAX is not.
+
+        Raises:
+            DivergenceError: If a forecast blows up, or the bound has to keep holding it. Under
+                `jit`, `vmap` and `grad` it turns to NaN instead.
         """
-        u0 = self._check(u0)
-        check_steps(steps, u0.nbytes, every)
-        if is_traced(u0, self):
+        check_steps(steps, every=every)
+        request = self.request(u0, steps, inputs)
+        check_steps(
+            steps,
+            request.start.size * request.start.dtype.itemsize
+            if isinstance(request.start.size, int)
+            else 0,
+            every,
+        )
+        if is_traced(request.past, request.inputs, self):
             if fast_forward:
                 raise InputError("A fast-forward decides as it goes, so it cannot be transformed.")
-            return _with_start(self, u0, steps)[:, ::every]
-        self._warn_if_unfamiliar(u0)
-        stepper = self._stepper(fast_forward)
-        if stepper is settle_and_coast or every > 1:
-            return collect(partial(stepper, self), np.asarray(u0), steps, every)
-        frames = map_batch(partial(_with_start, steps=steps), self, np.asarray(u0))
-        return jnp.asarray(check_finite(frames, first_step=0))
+            later = self.answer(request, steps).frames
+            return self._outward(
+                jnp.concatenate([request.start[:, None], later], axis=1)[:, ::every]
+            )
+        frames, filled = (
+            _aligned(
+                (len(request.start), steps // every + 1, *request.start.shape[1:]),
+                request.start.dtype,
+            ),
+            1,
+        )
+        frames[:, 0] = request.start
+        for piece in self.pieces(request, steps, fast_forward, every):
+            frames[:, filled : filled + piece.shape[1]] = piece
+            filled += piece.shape[1]
+        return as_result(self._outward(frames))
 
-    def forecast(self, u0: ArrayLike, steps: int, extras: bool = True) -> Forecast:
-        """The frames after `u0`, finite or not, and an IMNO's extras "manifold" and "latent"."""
-        u0 = self._check(u0)
-        check_steps(steps, u0.nbytes)
-        return _forecast(self, u0, steps, extras)
+    def forecast(
+        self, u0: ArrayLike, steps: int, extras: bool = True, inputs: Named = None
+    ) -> Forecast:
+        """As `rollout`, but without frame 0, and with no error where a forecast diverges.
+
+        Returns:
+            (frames, extras). With `extras`, those of an IMNO are its "manifold" part and its
+            "latent" path.
+        """
+        check_steps(steps)
+        request = self.request(u0, steps, inputs)
+        check_steps(steps, request.start.nbytes)
+        frames, found = self.answer(request, steps, extras)
+        if "manifold" in found:
+            found["manifold"] = self._outward(found["manifold"])
+        result = Forecast(self._outward(frames), found)
+        return jax.tree.map(as_result, result) if isinstance(frames, np.ndarray) else result
 
     def stream(
-        self, u0: ArrayLike, steps: int, fast_forward: bool = False, every: int = 1
+        self,
+        u0: ArrayLike,
+        steps: int,
+        fast_forward: bool = False,
+        every: int = 1,
+        inputs: Named = None,
     ) -> Iterator[HostFrames]:
-        """Yield the frames of `rollout` after `u0`, a few at a time, in constant memory."""
-        u0 = self._check(u0)
+        """Yield the frames of `rollout` after frame 0, a few at a time, in constant memory."""
         check_steps(steps, every=every)
-        self._warn_if_unfamiliar(u0)
-        return checked(self._stepper(fast_forward)(self, u0, steps, every), every)
+        return map(
+            self._outward, self.pieces(self.request(u0, steps, inputs), steps, fast_forward, every)
+        )
+
+    def expected_error(self, steps: int) -> np.ndarray:
+        """The error that 90% of forecasts stay under, at each lead time from 1 to `steps`.
+
+        It is a frame's RMS error over the channel's deviation in training, averaged over the
+        channels. It comes from validation forecasts, and is NaN past their horizon.
+        """
+        check_steps(steps, 8)
+        known = np.array(self.card.expected_error or [], float)[:steps]
+        return np.pad(known, (0, steps - len(known)), constant_values=np.nan)
 
     def export(self, steps: int, shape: Shape | None = None) -> "jax.export.Exported":
-        """The rollout as a `jax.export` program for one grid and any batch size."""
-        shape = shape or self.description.shape
+        """The rollout as a `jax.export` program, for any batch size.
+
+        Args:
+            steps: The length of its forecasts.
+            shape: Its grid, if not that of the training data.
+
+        Returns:
+            A program that takes `u0` in single precision, with a time axis if the model has a
+            history. If the model has inputs, it also takes a dict of them, each with a batch axis.
+        """
+        description, layout = self.description, self.description.layout
+        shape = shape or layout.ordered(description.shape)
         check_steps(steps)
-        self._check_grid(shape)
+        if np.shape(shape) != (description.ndim,):
+            raise InputError(f"This model is {description.ndim}D, so {shape} is not a grid for it.")
+        check_grid(description, self.network, layout.ordered(tuple(shape)))
         (batch,) = jax.export.symbolic_shape("batch")
-        size = (batch, *shape, len(self.description.channels))
-        function = jax.jit(lambda u0: _with_start(self, u0, steps))
-        return jax.export.export(function)(jax.ShapeDtypeStruct(size, jnp.float32))
+        lead = (batch, self.history) if self.history > 1 else (batch,)
+        size = (*lead, *shape, len(description.channels) - len(layout.complex))
+        u0 = jax.ShapeDtypeStruct(size, jnp.complex64 if layout.complex else jnp.float32)
+        inputs = {}
+        for spec in description.inputs:
+            time, space = (
+                [steps + 1] if spec.kind in IN_TIME else [],
+                shape if spec.kind in IN_SPACE else (),
+            )
+            components = [spec.components] if spec.components > 1 else []
+            inputs[spec.name] = jax.ShapeDtypeStruct(
+                (batch, *time, *space, *components), jnp.float32
+            )
+        function = jax.jit(lambda u0, inputs=None: self.rollout(u0, steps, inputs=inputs))
+        return jax.export.export(function)(*((u0, inputs) if inputs else (u0,)))
 
     def save(self, path: str | Path) -> None:
-        """Write one file that holds everything that `load` needs."""
-        domain = self.network.domain
-        header = {
-            "format": FORMAT_VERSION,
-            "card": asdict(self.card),
-            "settings": {key: getattr(self.network, key) for key in self.network.defaults(domain)},
-            "domain": asdict(domain),
-            "description": asdict(self.description),
-        }
-        weights = flatten_dict(self.params, sep="/")
-        with atomic(Path(path).expanduser()) as scratch, scratch.open("wb") as file:
-            np.savez(file, header=json.dumps(header), **weights)
+        """Write one file, at `path`, that holds everything that `load` needs."""
+        storage.write_model(
+            Path(path).expanduser(), self.params, self.network, self.description, self.card
+        )
 
-    def _check(self, u0: ArrayLike) -> States:
-        domain, description = self.network.domain, self.description
-        u0 = check_states(u0, domain.ndim, domain.channels)
-        shape = u0.shape[1:-1]
-        self._check_grid(shape)
-        for axis in description.closed if shape != description.shape and not is_traced(u0) else ():
-            ends = np.take(description.normalisation.apply(u0), [0, -1], 1 + axis)
-            if np.abs(np.diff(ends, axis=1 + axis)).max() > 1e-3:
-                raise InputError(
-                    f"This model's states end on a copy of their first point along axis {axis}."
-                )
-        return u0
+    def request(self, u0: ArrayLike, steps: int, inputs: Named) -> Request:
+        """The arguments of `rollout`, checked and as physical fields."""
+        return Request.checked(self.description, self.network, u0, steps, inputs)
 
-    def _check_grid(self, shape: Shape) -> None:
-        domain, own = self.network.domain, self.description.shape
-        if np.shape(shape) != (domain.ndim,):
-            raise InputError(f"This model is {domain.ndim}D, so {shape} is not a grid for it.")
-        # Data do not say where their walls lie, so another grid would put them somewhere else.
-        for axis in domain.space if self.network.fixed_grid else domain.walled:
-            if shape[axis] != own[axis]:
-                raise InputError(
-                    f"Along axis {axis} this model only runs on the grid that it was trained on, "
-                    f"{own[axis]} points, not {shape[axis]}."
-                )
-        seen = self.description.periodic_shape(shape, domain.walled)
-        for name in ("modes", "encoder_modes", "decoder_modes"):
-            Modes.lowest(getattr(self.network, name, 0), seen)
+    def answer(self, request: Request, steps: int, extras: bool = False) -> Forecast:
+        """The physical fields after a request's start, finite or not."""
+        past, inputs = request.for_network(self.card)
+        if is_traced(past, inputs, self) or not steps:
+            frames, found = _rollout(self.network, self.params, past, steps, inputs)
+        else:
+            pieces = stream_forecast(
+                self.network, self.params, np.asarray(past), jax.device_get(inputs), steps, extras
+            )
+            frames, found = jax.tree.map(lambda *x: np.concatenate(x, axis=1), *pieces)
+        found = {name: x for name, x in found.items() if extras and name != "trimmed"}
+        if "manifold" in found:
+            found["manifold"] = request.physical(found["manifold"], {})
+        return Forecast(request.physical(frames, self.params), found)
 
-    def _stepper(self, fast_forward: bool) -> Callable[..., Iterator[HostFrames]]:
-        if fast_forward and self.card.switch is None:
-            warnings.warn(f"This model never fast-forwards. {self.card.manifold}", stacklevel=3)
-        return settle_and_coast if fast_forward and self.card.switch is not None else step_by_step
+    def pieces(
+        self, request: Request, steps: int, fast_forward: bool, every: int, first_row: int = 0
+    ) -> Iterator[HostFrames]:
+        """Every `every`-th physical field after a request's start, until one diverges."""
+        request.warn_if_unfamiliar(self.card)
+        past, inputs = jax.device_get(request.for_network(self.card))
+        if fast_forward and self.card.switch is not None:
+            found = fast_forward_pieces(
+                self.network,
+                self.params,
+                self.manifold,
+                self.card.switch,
+                past,
+                inputs,
+                steps,
+                every,
+            )
+            kept = request.checked_pieces(found, every, first_row)
+        else:
+            if fast_forward:
+                warnings.warn(f"This model never fast-forwards. {self.card.manifold}", stacklevel=3)
+            found = stream_forecast(self.network, self.params, past, inputs, steps - steps % every)
+            kept = _thinned(request.checked_pieces(found, 1, first_row), every)
+        return (request.physical(frames, self.params) for frames in kept)
 
-    def _warn_if_unfamiliar(self, u0: States) -> None:
-        """A bounded model would otherwise give a calm, wrong answer."""
-        found = ranges([np.asarray(u0)[None]], self.description.channels)
-        for name, valid in (self.card.valid or {}).items():
-            slack = np.ptp(valid["values"]) / 4 + 1e-6 * np.abs(valid["values"]).max()
-            for kind, (low, high) in valid.items():
-                if found[name][kind][0] < low - slack or found[name][kind][1] > high + slack:
-                    warnings.warn(
-                        f"The model was trained on {kind} of {name} from {low:.3g} to {high:.3g}. "
-                        "Its forecasts of states far outside that range are not to be trusted.",
-                        stacklevel=3,
-                    )
+    def _outward(self, frames: Any) -> Any:
+        return self.description.layout.outward(frames, self.description.ndim)
 
 
-def load(path: str | Path) -> Surrogate:
-    """Load a run folder's best model, a file written by `Surrogate.save`, or a case's own model."""
-    path = Path(path).expanduser()
-    file = path / MODEL_FILE if path.is_dir() else path
-    unfinished = (path / "run.json").exists()
-    if not (file.is_file() or unfinished or path.suffix) and len(path.parts) == 1:
-        check_name(path.name, sorted(x.stem for x in ZOO.glob("*.npz")), "run or shipped model")
-        file = ZOO / f"{path.name}.npz"
-    if not file.is_file():
-        raise InputError(f"There is no trained model at {path}. `imno train` makes one.")
-    try:
-        with np.load(file, allow_pickle=False) as stored:
-            header = json.loads(str(stored["header"]))
-            weights = {key: stored[key] for key in stored if key != "header"}
-        newer = header["format"] > FORMAT_VERSION
-        card = Card() if newer else Card(**header["card"])
-    except (OSError, ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile) as error:
-        raise InputError(f"{file} is damaged, or is not an imno-jax model.") from error
-    if newer:
-        raise InputError(f"{file} was written by a newer imno-jax. Upgrade to load it.")
-    description = _frozen(header["description"])
-    description["normalisation"] = Normalisation(**description["normalisation"])
-    domain = Domain(**_frozen(header["domain"]))
-    network = build(card.config["model"]["name"], domain, _frozen(header["settings"]))
-    params = jax.device_put(unflatten_dict(weights, sep="/"))
-    return Surrogate(params, network, Description(**description), card)
+def load(path: str | Path, model: Any = None) -> Surrogate:
+    """Load a trained model.
+
+    Args:
+        path: A run's folder, a file written by `Surrogate.save`, or the name of a case.
+        model: For a module of your own: its class, an instance, or "package.module:Class". Loading
+            never imports code unless you name it here.
+
+    Returns:
+        The run's best model, the one in the file, or the one that is shipped for the case.
+
+    Example:
+        >>> load("ks_4pi").description.shape
+        (256,)
+    """
+    return Surrogate(*storage.read_model(storage.find_model(Path(path).expanduser()), model))
 
 
-def _frozen(value: Any) -> Any:
-    """JSON's lists as tuples again."""
-    if isinstance(value, Mapping):
-        return {key: _frozen(item) for key, item in value.items()}
-    return tuple(map(_frozen, value)) if isinstance(value, list) else value
+_rollout = jax.jit(rollout, static_argnums=(0, 3))
 
 
-@partial(jax.jit, static_argnums=(2, 3))
-def _forecast(model: Surrogate, u0: States, steps: int, keep_extras: bool) -> Forecast:
-    description = model.description
-    frames, extras = rollout(model.network, model.params, description.to_network(u0), steps)
-    if "manifold" in extras:
-        extras = extras | {"manifold": description.from_network(extras["manifold"])}
-    return Forecast(description.from_network(frames), extras if keep_extras else {})
+def _thinned(pieces: Iterator[HostFrames], every: int) -> Iterator[HostFrames]:
+    done = 0
+    for frames in pieces:
+        if (kept := frames[:, (-done - 1) % every :: every]).shape[1]:
+            yield kept
+        done += frames.shape[1]
 
 
-@partial(jax.jit, static_argnames="steps")
-def _with_start(model: Surrogate, u0: States, steps: int) -> Frames:
-    return jnp.concatenate([u0[:, None], _forecast(model, u0, steps, False).frames], axis=1)
+def _aligned(shape: Shape, dtype: np.dtype) -> np.ndarray:
+    """An empty array that JAX can adopt without a copy."""
+    size = int(np.prod(shape)) * dtype.itemsize
+    memory = np.empty(size + 64, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)

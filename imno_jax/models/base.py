@@ -1,44 +1,81 @@
-"""What every model is: three pure functions."""
+"""What every model is: three pure functions, and the stages that fit it."""
 
-from collections.abc import Iterable
-from typing import Any, ClassVar
+import inspect
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from typing import Any, ClassVar, NamedTuple, Self
 
 import flax.linen as nn
 from jax import Array
+from jaxtyping import Bool, Float
 
-from imno_jax.core.arrays import Field, PyTree
-from imno_jax.schema.domain import Domain
+from imno_jax.core.arrays import Field, PyTree, Shape
+from imno_jax.core.errors import check_name
+from imno_jax.data.examples import Examples
+from imno_jax.models.stages import TRAINING, Stage
+from imno_jax.schema.domain import Domain, with_channels
 
 Extras = dict[str, Array]
 """Named by-products of decoding: fields, or vectors of shape (batch, size)."""
+
+FROZEN, PER_MODE, MATRIX, OTHER = "frozen", "per mode", "matrix", "other"
+"""The labels of weights. SOAP and Muon treat each matrix, and each mode's matrix, as a whole."""
+
+
+class Inputs(NamedTuple):
+    """What a step is given beside the state, normalised. Absent parts have no channels.
+
+    Attributes:
+        values: The parameters, then the signals at the start of the step and at its end.
+        fields: The steady fields, then the forcings at the start of the step and at its end.
+        memory: Each earlier frame minus the current one, oldest first.
+        mask: True inside the domain, if it has a mask.
+    """
+
+    values: Float[Array, "batch values"]
+    fields: Field
+    memory: Field
+    mask: Bool[Array, "*space batch 0|1"]
+
+    def appended_to(self, u: Field) -> Field:
+        """u with all of these as further channels."""
+        return with_channels(u, *self) if any(x.shape[-1] for x in self) else u
 
 
 class Model(nn.Module):
     """encode(u) → state, advance(state) → state, decode(state) → (u, extras).
 
     Fields are (*space, batch, channels), normalised. The defaults make the field its own state, so
-    a one-step network only has to define `advance`.
+    a one-step network only has to define `advance`. If `encode` or `advance` has a second argument,
+    it is given the step's `Inputs`.
 
     Attributes:
         block: The rollout encodes its own forecast again after this many frames. 0 means never.
+        guards: The filters that follow each step: "held", "conservation" and "bound".
         decodes_blocks: Whether `decode` takes all the states of a block, stacked on a first axis.
+        mirrors: Whether it is given fields that are mirrored at walls, and so periodic.
         fixed_grid: Whether the weights are tied to the training grid.
         trains_coarse: Whether, by default, smooth data are trained on a coarser grid.
-        fixed: The names of weights, or of groups of them, that the optimiser leaves alone.
+        has_own_manifold: Whether `reduced()` is trained by itself, and can forecast alone.
+        fixed: The names of weights, or of groups of them, that training leaves alone.
+
+    Example:
+        >>> class Shift(Model):
+        ...     @nn.compact
+        ...     def advance(self, u):
+        ...         return u + self.param("step", nn.initializers.zeros, u.shape[-1:])
     """
 
     domain: Domain
     block: int = 1
+    guards: tuple[str, ...] = ("held",)
 
     decodes_blocks: ClassVar[bool] = False
+    mirrors: ClassVar[bool] = True
     fixed_grid: ClassVar[bool] = False
     trains_coarse: ClassVar[bool] = False
+    has_own_manifold: ClassVar[bool] = False
     fixed: ClassVar[tuple[str, ...]] = ()
-
-    @classmethod
-    def defaults(cls, domain: Domain) -> dict[str, Any]:
-        """The settings that users may change, with values that fit the domain."""
-        return {}
 
     def encode(self, u: Field) -> PyTree:
         return u
@@ -49,25 +86,65 @@ class Model(nn.Module):
     def decode(self, state: PyTree) -> tuple[Field, Extras]:
         return state, {}
 
-    @nn.nowrap
-    def calibrate(self, params: PyTree, before: Field, after: Field) -> PyTree:
-        """Improve the initial weights, given pairs of consecutive frames."""
-        return params
+    @classmethod
+    def defaults(cls, domain: Domain) -> dict[str, Any]:
+        """Values for its settings that fit the domain."""
+        return {}
+
+    @classmethod
+    def setting_names(cls) -> list[str]:
+        return [x.name for x in fields(cls) if x.name not in ("domain", "parent", "name")]
+
+    @classmethod
+    def build(cls, domain: Domain, settings: Mapping[str, Any] = {}) -> Self:
+        """The model, with defaults that fit the domain for whatever `settings` leave open."""
+        defaults = cls.defaults(domain)
+        for key in settings:
+            if key == "block" or key not in cls.setting_names():
+                own = set(cls.setting_names()) - {"block"}
+                check_name(key, sorted({*defaults, *own}), f"setting of {cls.__name__}")
+        return cls(domain, **{**defaults, **settings})
+
+    @classmethod
+    def candidates(
+        cls, domain: Domain, settings: Mapping[str, Any], examples: Examples
+    ) -> dict[str, "Model"]:
+        """The forms of the model that are worth a trial on validation data, likeliest first."""
+        return {"": cls.build(replace(domain, floors=()), settings)}
 
     @nn.nowrap
-    def enclose(self, params: PyTree, u: Field) -> PyTree:
-        """Take note that forecasts must be free to reach fields like these."""
-        return params
+    def stages(self) -> list[Stage]:
+        """What fits the weights, in order."""
+        return [TRAINING]
 
     @nn.nowrap
-    def confine(self, params: PyTree, batches: Iterable[Field]) -> PyTree:
-        """Add or widen `params["reach"]`, a guard against fields unlike these.
+    def label(self, path: tuple[str, ...], ndim: int) -> str:
+        """How the optimiser treats the weight at `path`, which has `ndim` axes."""
+        if path[0] in ("held", "bound") or set(path) & set(self.fixed):
+            return FROZEN
+        if path[-1] == "spectral" and ndim > 2:
+            return PER_MODE
+        return MATRIX if path[-1] in ("kernel", "lift", "spectral") and ndim > 1 else OTHER
 
-        It is fitted to trained weights, and training never sees it.
-        """
-        return params
+    @nn.nowrap
+    def active_guards(self) -> tuple[str, ...]:
+        return self.guards
+
+    @nn.nowrap
+    def working_shape(self, shape: Shape) -> Shape:
+        """The grid on which it forecasts states that are given on `shape`."""
+        return shape
 
     @nn.nowrap
     def reduced(self) -> "Model | None":
         """The manifold as a model of its own, whose weights are `params["manifold"]`."""
         return None
+
+    @nn.nowrap
+    def as_linear(self, domain: Domain) -> "Model | None":
+        """The model to keep in its place if a linear baseline is better. None keeps it anyway."""
+        return None
+
+    @nn.nowrap
+    def takes_inputs(self, method: str = "advance") -> bool:
+        return len(inspect.signature(getattr(self, method)).parameters) > 1

@@ -1,6 +1,7 @@
 """A case: an equation, its random initial states, and how its solutions are sampled."""
 
 import inspect
+import itertools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -38,6 +39,7 @@ class Case:
         admissible: If given, a trajectory that fails this test or blows up is redrawn.
         horizon: The steps over which forecasts are scored, if not the whole trajectory.
         standardised: Whether errors are taken after scaling each channel to unit variance.
+        positive: The parameters that must be above zero.
     """
 
     name: str
@@ -58,13 +60,21 @@ class Case:
     admissible: Callable[[np.ndarray], bool] | None = None
     horizon: int | None = None
     standardised: bool = False
+    positive: tuple[str, ...] = ()
 
     def configured(self, **settings: Any) -> Self:
-        """Change physical parameters, `length`, `dt`, or the solver's `points` and `substeps`."""
+        """Change physical parameters, `length`, `dt`, or the solver's `points` and `substeps`.
+
+        Several values for a physical parameter make a sweep.
+        """
         own = ("dt", "points", "substeps")
+        settings = {key: _as_sweep(value) for key, value in settings.items()}
         for key, value in settings.items():
             check_name(key, [*self.physics, "length", *own], f"setting of {self.name}")
-            _check_value(key, value, self.physics.get(key))
+            is_sweep = isinstance(value, tuple) and value and key in self.physics
+            for item in value if is_sweep else [value]:
+                positive = key in (*self.positive, "length", *own)
+                _check_value(key, item, self.physics.get(key), positive)
         grid = self.grid
         if "length" in settings:
             scale = settings["length"] / grid.lengths[0]
@@ -72,6 +82,17 @@ class Case:
         physics = {key: settings.get(key, value) for key, value in self.physics.items()}
         changed = {key: settings[key] for key in own if key in settings}
         return replace(self, grid=grid, physics=physics, **changed)
+
+    @property
+    def swept(self) -> tuple[str, ...]:
+        """The parameters that have several values."""
+        return tuple(key for key, x in self.physics.items() if isinstance(x, list | tuple))
+
+    def variants(self) -> list[Self]:
+        """One case for each combination of the swept values."""
+        combinations = itertools.product(*(self.physics[key] for key in self.swept))
+        changes = (dict(zip(self.swept, values, strict=True)) for values in combinations)
+        return [replace(self, physics={**self.physics, **change}) for change in changes]
 
     def draw(self, rng: np.random.Generator) -> np.ndarray:
         """One initial state, on the refined grid."""
@@ -101,12 +122,17 @@ class Case:
         return {key: value for key, value in self.physics.items() if key in names}
 
 
-def _check_value(key: str, value: Any, default: Any) -> None:
+def _as_sweep(value: Any) -> Any:
+    value = value.tolist() if isinstance(value, np.ndarray) else value
+    return tuple(value) if isinstance(value, list | range) else value
+
+
+def _check_value(key: str, value: Any, default: Any, positive: bool) -> None:
     if isinstance(default, str) or hasattr(value, "aval"):  # a name, or a JAX array or tracer
         return
     if not isinstance(value, Real) or not math.isfinite(value):
         raise InputError(f"{key} must be a finite number, not {value!r}.")
     if key in ("points", "substeps") and not isinstance(value, int):
         raise InputError(f"{key} must be a whole number, not {value!r}.")
-    if key in ("viscosity", "beta", "length", "dt", "points", "substeps") and float(value) <= 0:
+    if positive and float(value) <= 0:
         raise InputError(f"{key} must be positive, not {value!r}.")

@@ -27,6 +27,7 @@ def _burgers(name: str, nu: float) -> Case:
         physics={"viscosity": nu / pi},  # PDEBench divides the ν in its file names by π
         symmetric=(0,),
         resolution=burgers.resolution,
+        positive=("viscosity",),
         refine=4,
     )
 
@@ -67,6 +68,7 @@ def _kolmogorov(name: str, viscosity: float) -> Case:
         channels=("vorticity",),
         symmetric=(0,),
         resolution=kolmogorov.resolution,
+        positive=("viscosity",),
     )
 
 
@@ -83,6 +85,7 @@ def _flame(name: str, beta: float, ndim: int = 1) -> Case:
         channels=("displacement",),
         symmetric=tuple(range(ndim)),
         resolution=flames.resolution,
+        positive=("beta",),
         double=True,  # rounding errors grow into wrinkles on an unstable front
         horizon=20,
     )
@@ -118,7 +121,7 @@ _CNS_2D = replace(
     refine=1,
 )
 
-CASES = {
+SHIPPED = {
     case.name: case
     for case in (
         _burgers("burgers", nu=0.01),
@@ -139,6 +142,8 @@ CASES = {
         _flame("flame_ks_2d", beta=15.0, ndim=2),
     )
 }
+CASES = dict(SHIPPED)
+"""The cases by name. Users may add their own."""
 
 
 def get_case(case: str | Case) -> Case:

@@ -1,5 +1,6 @@
 """What an equation tells the integrator."""
 
+import inspect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -27,14 +28,23 @@ class Equation:
             It must commute with both; it is then exact and does not limit the time step.
         enter: Changes the physical fields into the variables of the equation.
         leave: The inverse of `enter`.
+
+    A `nonlinear` with a second argument is also given the time, which is 0 at the first frame.
     """
 
     grid: Grid
     linear: ArrayLike
-    nonlinear: Callable[[Spectrum], Spectrum]
+    nonlinear: Callable[..., Spectrum]
     drift: Callable[[Spectrum], Array] | None = None
     enter: Callable[[Solution], Solution] = _unchanged
     leave: Callable[[Solution], Solution] = _unchanged
+
+    def nonlinear_at(self, spectrum: Spectrum, time: ArrayLike) -> Spectrum:
+        parameters = inspect.signature(self.nonlinear).parameters.values()
+        needed = [
+            x for x in parameters if x.default is x.empty and x.kind <= x.POSITIONAL_OR_KEYWORD
+        ]
+        return self.nonlinear(spectrum, time) if len(needed) > 1 else self.nonlinear(spectrum)
 
 
 class Resolution(NamedTuple):

@@ -33,8 +33,8 @@ def phi_functions(z: Array) -> tuple[Array, Array, Array]:
     )
 
 
-def etdrk4(equation: Equation, h: float | Array) -> Callable[[Spectrum], Spectrum]:
-    """The function that takes one time step of size h."""
+def etdrk4(equation: Equation, h: float | Array) -> Callable[..., Spectrum]:
+    """The function that takes one time step of size h, from a spectrum at the time t."""
     z = h * jnp.asarray(equation.linear)
     phi1, phi2, phi3 = phi_functions(z)
     half = h / 2 * phi_functions(z / 2)[0]
@@ -44,19 +44,25 @@ def etdrk4(equation: Equation, h: float | Array) -> Callable[[Spectrum], Spectru
     middle = h * (2 * phi2 - 4 * phi3)
     last = h * (4 * phi3 - phi2)
 
-    def step(u: Spectrum) -> Spectrum:
-        at_u = equation.nonlinear(u)
+    def step(u: Spectrum, t: float | Array = 0.0) -> Spectrum:
+        at_u = equation.nonlinear_at(u, t)
         a = half_decay * u + half * at_u
-        at_a = equation.nonlinear(a)
-        at_b = equation.nonlinear(half_decay * u + half * at_a)
-        at_c = equation.nonlinear(half_decay * a + half * (2 * at_b - at_u))
+        at_a = equation.nonlinear_at(a, t + h / 2)
+        at_b = equation.nonlinear_at(half_decay * u + half * at_a, t + h / 2)
+        at_c = equation.nonlinear_at(half_decay * a + half * (2 * at_b - at_u), t + h)
         return u + (change * u + first * at_u + middle * (at_a + at_b) + last * at_c)
 
     return step
 
 
-def advance(equation: Equation, u: States, dt: float | Array, substeps: int | Array) -> States:
-    """Solve for a time dt. Reverse-mode differentiation needs `substeps` to be a Python int.
+def advance(
+    equation: Equation,
+    u: States,
+    dt: float | Array,
+    substeps: int | Array,
+    start: float | Array = 0.0,
+) -> States:
+    """Solve from the time `start` for a time dt. A gradient needs `substeps` to be a Python int.
 
     Each call returns to real fields. That discards the non-Hermitian rounding error in the
     spectrum, which the nonlinear term cannot see and an unstable linear term would amplify.
@@ -65,7 +71,9 @@ def advance(equation: Equation, u: States, dt: float | Array, substeps: int | Ar
 
     def solve(state: Array) -> Array:
         spectrum = grid.forward(equation.enter(jnp.moveaxis(state, -1, 0)))
-        spectrum = jax.lax.fori_loop(0, substeps, lambda _, s: step(s), spectrum)
+        spectrum = jax.lax.fori_loop(
+            0, substeps, lambda i, s: step(s, start + i * dt / substeps), spectrum
+        )
         if equation.drift is not None:
             spectrum *= jnp.exp(dt * equation.drift(spectrum))
         return jnp.moveaxis(equation.leave(grid.inverse(spectrum)), 0, -1)

@@ -11,7 +11,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from imno_jax.core.arrays import Frames, HostStates, States
-from imno_jax.core.checks import check_states, check_steps, is_traced
+from imno_jax.core.checks import as_array, check_states, check_steps, is_traced
 from imno_jax.core.errors import DivergenceError, InputError
 from imno_jax.pdes import Equation, Resolution, advance, graded_start
 from imno_jax.pdes.case import Case
@@ -20,18 +20,35 @@ from imno_jax.spectral import Grid, resample, sample
 
 
 def simulate(case: str | Case, u0: ArrayLike, steps: int, **settings: Any) -> Frames:
-    """Solve a case's equation from `u0`, of shape (batch, *space, channels), on any grid.
-
-    Returns (batch, steps + 1, *space, channels), frame 0 being `u0`. `settings` change the physics
-    (such as `beta=20`), `length`, `dt`, or the solver's `points` and `substeps`.
+    """Solve a case's equation from given states.
 
     The solver picks its resolution from the solution, frame by frame. Under `jit`, `vmap` or
     `grad` it cannot see the solution, and takes one that suits the case's own initial states.
+
+    Args:
+        case: The name of a case, or a `Case` of your own.
+        u0: Initial states of shape (batch, *space, channels), on any grid.
+        steps: How many frames to solve for.
+        **settings: Changes to the physics (such as `beta=20`), `length`, `dt`, or the solver's
+            `points` and `substeps`.
+
+    Returns:
+        (batch, steps + 1, *space, channels), frame 0 being `u0`.
+
+    Example:
+        >>> u0 = np.sin(2 * np.pi * np.arange(64) / 64)[None, :, None]
+        >>> simulate("burgers", u0, steps=3, viscosity=0.05).shape
+        (1, 4, 64, 1)
     """
     preset = get_case(case)
-    u0 = check_states(u0, preset.grid.ndim, len(preset.channels))
+    if np.iscomplexobj(u0):
+        raise InputError("States must be real; store real and imaginary parts as two channels.")
+    u0 = jnp.asarray(as_array(u0), float)
+    check_states(u0, preset.grid.ndim, len(preset.channels))
     check_steps(steps, u0.nbytes)
     case = preset.configured(**settings)
+    if case.swept:
+        raise InputError(f"simulate takes one value of {case.swept[0]}; generate makes sweeps.")
     if is_traced(u0, settings):
         known = {key: value for key, value in settings.items() if not isinstance(value, jax.Array)}
         resolution = _usual_resolution(preset.configured(**known), u0.shape[1:-1])
@@ -40,14 +57,14 @@ def simulate(case: str | Case, u0: ArrayLike, steps: int, **settings: Any) -> Fr
         raise InputError(f"The initial states are not physical for {case.name}.")
     case = replace(case, grid=case.grid.with_shape(u0.shape[1:-1]))
     frames = [np.asarray(u0)]
-    for frame in march(case, frames[0], steps):
+    for frame in solve_frames(case, frames[0], steps):
         if not np.isfinite(frame).all():
             raise DivergenceError(f"The {case.name} solver blew up in step {len(frames)}.")
         frames.append(frame)
     return jnp.asarray(np.stack(frames, axis=1))
 
 
-def march(case: Case, u: HostStates, steps: int) -> Iterator[HostStates]:
+def solve_frames(case: Case, u: HostStates, steps: int) -> Iterator[HostStates]:
     """Yield the frames after u on the case's grid. A trajectory that blows up turns to NaN."""
     physics = tuple((key, np.asarray(x).item()) for key, x in case.keywords(case.equation).items())
     for step in range(steps):
@@ -64,8 +81,10 @@ def march(case: Case, u: HostStates, steps: int) -> Iterator[HostStates]:
         legs = [(case.dt, substeps)]
         if step == 0:
             legs = [(size, 1) for size in graded_start(h)] + [(case.dt - h, max(1, substeps - 1))]
+        time = step * case.dt
         for duration, count in legs:
-            u = np.asarray(_advance(case.equation, grid, physics, duration, u, count))
+            u = np.asarray(_advance(case.equation, grid, physics, duration, u, count, time))
+            time += duration
         yield sample(u, case.grid.shape, first_axis=1)
 
 
@@ -77,8 +96,9 @@ def _advance(
     dt: float,
     u: States,
     substeps: int,
+    start: float,
 ) -> States:
-    return advance(equation(grid, **dict(physics)), u, dt, substeps)
+    return advance(equation(grid, **dict(physics)), u, dt, substeps, start)
 
 
 def _usual_resolution(case: Case, shape: tuple[int, ...]) -> Resolution:
@@ -94,15 +114,16 @@ def _solve_traced(case: Case, u0: States, steps: int, resolution: Resolution) ->
     equation = case.equation(grid, **case.keywords(case.equation))
 
     @jax.checkpoint
-    def frame(u: States, dt: jax.Array) -> tuple[States, States]:
-        u = advance(equation, u, dt, resolution.substeps)
+    def frame(u: States, leg: tuple[jax.Array, jax.Array]) -> tuple[States, States]:
+        dt, end = leg
+        u = advance(equation, u, dt, resolution.substeps, end - dt)
         return u, sample(u, u0.shape[1:-1], first_axis=1)
 
     h = case.dt / resolution.substeps
     u = resample(u0, grid.shape, first_axis=1)
-    u, _ = jax.lax.scan(
-        lambda u, dt: (advance(equation, u, dt, 1), None), u, jnp.array(graded_start(h))
-    )
+    sizes = jnp.array(graded_start(h))
+    legs = sizes, jnp.cumsum(sizes) - sizes
+    u, _ = jax.lax.scan(lambda u, leg: (advance(equation, u, leg[0], 1, leg[1]), None), u, legs)
     durations = jnp.where(jnp.arange(steps) == 0, case.dt - h, case.dt)
-    _, frames = jax.lax.scan(frame, u, durations)
+    _, frames = jax.lax.scan(frame, u, (durations, case.dt * jnp.arange(1, steps + 1)))
     return jnp.concatenate([u0[:, None], jnp.moveaxis(frames, 0, 1)], axis=1)

@@ -1,5 +1,6 @@
 """Getting windows to the devices: small data sets stay there, large ones stream."""
 
+import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -7,41 +8,48 @@ from contextlib import contextmanager
 import jax
 import numpy as np
 
-from imno_jax.core.arrays import Frames
+from imno_jax.core.arrays import PyTree
 from imno_jax.core.devices import put
-from imno_jax.data.splits import BATCH_VALUES
+from imno_jax.data.examples import Examples
+from imno_jax.data.trajectories import Windows
+from imno_jax.schema.description import IN_TIME
 from imno_jax.training.plan import Plan
-from imno_jax.training.problem import Problem
 
 RESIDENT_BYTES_ON_CPU = 1.4e9
 
-Feed = Callable[[int], tuple[Frames, np.ndarray]]
-"""From the first step of a call to a pool of frames, and where in it each window starts."""
+Feed = Callable[[int], tuple[PyTree, np.ndarray]]
+"""From the first step of a call to a pool of runs, and where in it each window starts."""
 
 
-def draw(problem: Problem, plan: Plan, step: int) -> np.ndarray:
-    """The windows of one call, as (updates, seeds, batch, 2). Each seed has an order of its own."""
-    config, (stage, _) = plan.config, plan.call_at(step)
-    first, count = step * plan.batch, stage.per_call * plan.batch
-    drawn = [
-        problem.splits.train.draw(
-            seed, first, count, stage.window, config.stride, plan.first_frame, config.early or 0
+def draw(examples: Examples, plan: Plan, step: int) -> Windows:
+    """The windows of one call, as (updates, seeds, batch, 2). Each begins with its past."""
+    config, (phase, _), history = plan.config, plan.call_at(step), examples.history
+    first, count, steps = step * plan.batch, phase.per_call * plan.batch, phase.frames - history
+    drawn = [  # each seed has an order of its own
+        examples.splits.train.draw(
+            seed, first, count, steps, config.stride, config.first_frame or 0, config.early or 0
         )
         for seed in range(config.seed, config.seed + config.seeds)
     ]
-    return np.stack(drawn).reshape(config.seeds, -1, plan.batch, 2).swapaxes(0, 1)
+    windows = np.stack(drawn) - np.array([0, history - 1])
+    return windows.reshape(config.seeds, -1, plan.batch, 2).swapaxes(0, 1)
 
 
 @contextmanager
-def feed(problem: Problem, plan: Plan) -> Iterator[Feed]:
+def feed(examples: Examples, plan: Plan) -> Iterator[Feed]:
     """Both ways give the same windows, so the choice never changes a result."""
-    train, domain = problem.splits.train, problem.network.domain
-    shape = (len(train.trajectories), len(train.frames), *domain.shape, domain.channels)
-    if 4 * np.prod(shape, dtype=float) <= _room():
-        yield _resident(problem, plan, shape)
+    train = examples.splits.train
+    one_frame = _read(examples, np.array([[train.runs[0], 0]]), 1)
+    frame_bytes = sum(x.nbytes for x in jax.tree.leaves(one_frame))
+    if frame_bytes * len(train.runs) * int(train.stops.max()) <= _room():
+        yield _resident(examples, plan, one_frame)
     else:
         with ThreadPoolExecutor(1) as reader:
-            yield _streamed(problem, plan, reader)
+            yield _streamed(examples, plan, reader)
+
+
+def _read(examples: Examples, windows: Windows, length: int) -> PyTree:
+    return examples.frames(windows, length), examples.inputs(windows, length)
 
 
 def _room() -> float:
@@ -51,31 +59,48 @@ def _room() -> float:
     return RESIDENT_BYTES_ON_CPU / max(2, jax.local_device_count())
 
 
-def _resident(problem: Problem, plan: Plan, shape: tuple[int, ...]) -> Feed:
-    train, frames = problem.splits.train, np.empty(shape, np.float32)
-    windows = train.tile(shape[1] - 1)
-    size = max(1, BATCH_VALUES // (shape[1] * problem.data.frame_values))
-    for first in range(0, len(windows), size):
-        frames[first : first + size] = problem.read(windows[first : first + size], shape[1])
-    pool = put(frames)
+def _resident(examples: Examples, plan: Plan, one_frame: PyTree) -> Feed:
+    train = examples.splits.train
 
-    def take(step: int) -> tuple[Frames, np.ndarray]:
-        trajectories, starts = np.moveaxis(draw(problem, plan, step), -1, 0)
-        rows = np.searchsorted(train.trajectories, trajectories)
-        return pool, np.stack([rows, starts - train.frames.start], axis=-1)
+    def room_for(x: np.ndarray, in_time: bool = True) -> np.ndarray:
+        return np.zeros(
+            (len(train.runs), train.stops.max() if in_time else 1, *x.shape[2:]), x.dtype
+        )
+
+    runs = (
+        room_for(one_frame[0]),
+        {kind: room_for(x, kind in IN_TIME) for kind, x in one_frame[1].items()},
+    )
+    for length in np.unique(train.stops):
+        for windows in examples.data.batches(
+            np.outer(train.runs[train.stops == length], [1, 0]), length
+        ):
+            rows, read = (
+                np.searchsorted(train.runs, windows[:, 0]),
+                _read(examples, windows, length),
+            )
+            for whole, part in zip(jax.tree.leaves(runs), jax.tree.leaves(read), strict=True):
+                whole[rows, : part.shape[1]] = part
+    pool = jax.tree.map(put, runs)
+
+    def take(step: int) -> tuple[PyTree, np.ndarray]:
+        picks = draw(examples, plan, step)
+        picks[..., 0] = np.searchsorted(train.runs, picks[..., 0])
+        return pool, picks
 
     return take
 
 
-def _streamed(problem: Problem, plan: Plan, reader: ThreadPoolExecutor) -> Feed:
-    pending: dict[int, Future[tuple[Frames, np.ndarray]]] = {}
+def _streamed(examples: Examples, plan: Plan, reader: ThreadPoolExecutor) -> Feed:
+    pending: dict[int, Future[tuple[PyTree, np.ndarray]]] = {}
 
-    def read(step: int) -> tuple[Frames, np.ndarray]:
-        windows = draw(problem, plan, step)
-        pool = problem.read(windows.reshape(-1, 2), plan.call_at(step)[0].window + 1)
-        return put(pool), np.outer(np.arange(len(pool)), [1, 0]).reshape(windows.shape)
+    def read(step: int) -> tuple[PyTree, np.ndarray]:
+        windows = draw(examples, plan, step)
+        pool = _read(examples, windows.reshape(-1, 2), plan.call_at(step)[0].frames)
+        picks = np.outer(np.arange(math.prod(windows.shape[:-1])), [1, 0]).reshape(windows.shape)
+        return jax.tree.map(put, pool), picks
 
-    def take(step: int) -> tuple[Frames, np.ndarray]:
+    def take(step: int) -> tuple[PyTree, np.ndarray]:
         current = pending.pop(step, None) or reader.submit(read, step)
         following = step + plan.call_at(step)[1]
         if following < plan.steps and following not in pending:

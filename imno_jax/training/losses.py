@@ -1,5 +1,10 @@
-"""The training loss of both papers."""
+"""The loss of a window of frames."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -7,39 +12,64 @@ from jaxtyping import Float
 
 from imno_jax.core.arrays import Frames, PyTree
 from imno_jax.core.config import TrainConfig
+from imno_jax.core.errors import InputError
 from imno_jax.models.base import Model
+from imno_jax.models.losses import manifold_weights, relative_distance, squared_distance
 from imno_jax.models.rollout import rollout
+from imno_jax.schema.codec import ByKind
+from imno_jax.schema.description import IN_TIME
 
-NORM_FLOOR = 1e-3
-"""In normalised units. It keeps a window that has decayed to nothing from dominating a batch."""
-
-
-def manifold_weights(steps: int, gamma: float, w_max: float) -> Float[np.ndarray, " steps"]:
-    """w_t = min(γ^(t-1), w_max) / w_max (IMNO paper, equation 12)."""
-    return np.exp(np.minimum(np.arange(steps) * np.log(gamma) - np.log(w_max), 0))
+OwnLoss = Callable[[Frames, Frames], Array]
+"""From a forecast and the truth, normalised, to a number or to one for each window."""
 
 
-def window_loss(
-    model: Model, config: TrainConfig, params: PyTree, windows: Frames
-) -> Float[Array, " batch"]:
-    """d(u, forecast; 1) + α d(u, manifold forecast; w), from each window's first frame.
+@dataclass(frozen=True)
+class WindowLoss:
+    """d(u, forecast; 1) + α d(u, manifold forecast; w), as in the IMNO paper's equation 11.
 
-    "squared" is the IMNO paper's equation 11, with d = Σ_t w_t mean((u_t - û_t)²). "relative" is
-    the flame paper's loss, d = ‖√w (u - û)‖ / ‖u‖, with one norm over all steps.
+    The second term is only for a manifold that trains with the forecast. Equal losses share their
+    compiled programs, so this holds no setting that it does not need.
     """
-    u0, truth = windows[:, 0], windows[:, 1:]
-    steps, per_frame = truth.shape[1], tuple(range(2, truth.ndim))
 
-    def distance(forecast: Frames, weights: np.ndarray) -> Array:
-        squared = jnp.sum(weights * jnp.mean((forecast - truth) ** 2, per_frame), axis=1)
-        if config.loss == "squared":
-            return squared
-        norm = jnp.sum(jnp.mean(truth**2, per_frame) + NORM_FLOOR**2, axis=1)
-        return jnp.sqrt(squared / norm + 1e-20)  # the root has no gradient at zero
+    model: Model
+    distance: str | OwnLoss = "relative"
+    alpha: float = 0.1
+    gamma: float = 1.1
+    w_max: float = 10.0
 
-    loss = distance(rollout(model, params, u0, steps).frames, np.ones(steps))
-    if config.alpha and "manifold" not in model.fixed and (manifold := model.reduced()):
-        on_manifold = rollout(manifold, params["manifold"], u0, steps).frames
-        weights = manifold_weights(steps, config.gamma, config.w_max)
-        loss += config.alpha * distance(on_manifold, weights)
-    return loss
+    @classmethod
+    def of(cls, model: Model, config: TrainConfig, own: OwnLoss | None = None) -> Self:
+        if config.loss == "custom" and own is None:
+            raise InputError("This run has a loss of your own. Pass it as fit(loss=...).")
+        return cls(model, own or config.loss, config.alpha, config.gamma, config.w_max)
+
+    def __call__(self, params: PyTree, windows: tuple[Frames, ByKind]) -> Float[Array, " batch"]:
+        """`windows` begin with the frames that the forecast starts from."""
+        model, history = self.model, self.model.domain.history
+        past, truth = jnp.split(windows[0], [history], axis=1)
+        inputs = {
+            kind: x[:, history - 1 :] if kind in IN_TIME else x for kind, x in windows[1].items()
+        }
+        steps = truth.shape[1]
+        # A window is too short to leave the bound, which would only take time.
+        unbounded = {name: x for name, x in params.items() if name != "bound"}
+        loss = self.between(
+            rollout(model, unbounded, past, steps, inputs).frames, truth, np.ones(steps)
+        )
+        if self.alpha and not model.has_own_manifold and (manifold := model.reduced()):
+            on_manifold = rollout(manifold, params["manifold"], past, steps).frames
+            loss += self.alpha * self.between(
+                on_manifold, truth, manifold_weights(steps, self.gamma, self.w_max)
+            )
+        return loss
+
+    def between(self, forecast: Frames, truth: Frames, weights: np.ndarray) -> Array:
+        if self.model.domain.masked:
+            # The first frame's mask is the forecast's. A later NaN means that it has blown up.
+            counted = ~(jnp.isnan(truth) | jnp.isnan(forecast[:, :1]))
+            forecast, truth = jnp.where(counted, forecast, 0), jnp.where(counted, truth, 0)
+        if callable(self.distance):
+            own = self.distance
+            return jax.vmap(lambda a, b: jnp.mean(own(a[None], b[None])))(forecast, truth)
+        distance = squared_distance if self.distance == "squared" else relative_distance
+        return distance(forecast, truth, weights)

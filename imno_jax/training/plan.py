@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from imno_jax.core.checks import check_memory
-from imno_jax.core.config import TrainConfig
+from imno_jax.core.config import Config, ManifoldConfig, TrainConfig
 from imno_jax.core.errors import InputError
-from imno_jax.data.splits import LONGEST_SCORED_WHOLE
-from imno_jax.models.rollout import initialise, rollout
-from imno_jax.training.problem import Problem
+from imno_jax.data.splits import LONGEST_SCORED_WHOLE, Splits
+from imno_jax.models.base import Model
+from imno_jax.models.rollout import blank, initialise, rollout
+from imno_jax.schema.domain import Domain
 
 WORK = {1: 3.0e13, 2: 1.5e14}
 """Floating-point operations in a default run, by dimension: in 1D, what two cores do in about six
@@ -25,88 +25,110 @@ BATCH_POINTS = 4096
 MOST_EPOCHS = 20
 FEWEST_STEPS = 3000
 LONGEST_RUN = 400
+MOST_MANIFOLD_STEPS = 2000
+FEWEST_MANIFOLD_STEPS = 200
+"""Fewer would not repay their compilation."""
 
 
 @dataclass(frozen=True)
-class Stage:
-    """Updates before `end` use windows of this many steps, `per_call` to a compiled call."""
+class Phase:
+    """Updates before `end` use windows of this many frames, `per_call` to a compiled call."""
 
-    window: int
+    frames: int
     end: int
     per_call: int
 
 
 @dataclass(frozen=True)
 class Plan:
+    """`config` has a value for everything that the user left open."""
+
     config: TrainConfig
     steps: int
     batch: int
-    first_frame: float
-    stages: tuple[Stage, ...]
+    phases: tuple[Phase, ...]
 
     @property
     def validations(self) -> list[int]:
         count = self.config.validations
         return sorted({math.ceil(self.steps * i / count) for i in range(1, count + 1)})
 
-    def call_at(self, step: int) -> tuple[Stage, int]:
-        """The stage that `step` is in, and how many updates the call that starts there makes."""
-        stage = next(stage for stage in self.stages if step < stage.end)
+    def call_at(self, step: int) -> tuple[Phase, int]:
+        """The phase that `step` is in, and how many updates the call that starts there makes."""
+        phase = next(phase for phase in self.phases if step < phase.end)
         validation = next(due for due in self.validations if due > step)
-        return stage, min(stage.end, validation, step + stage.per_call) - step
+        return phase, min(phase.end, validation, step + phase.per_call) - step
+
+    def shortened(self, steps: int) -> "Plan":
+        """Only the first phase, for `steps` updates, with one validation and no long runs."""
+        config = replace(self.config, steps=steps, validations=1, long_run=0)
+        return Plan(config, steps, self.batch, (replace(self.phases[0], end=steps),))
 
 
-def make_plan(problem: Problem, config: TrainConfig) -> Plan:
-    train, domain = problem.splits.train, problem.network.domain
-    longest = len(train.frames) - 1
-    windows, shares = _windows(problem, config, longest)
-    available = len(train.trajectories) * (longest + 1 - min(windows))
+def make_plan(network: Model, splits: Splits, config: TrainConfig) -> Plan:
+    train, domain = splits.train, network.domain
+    longest, runs = int(train.steps.max()), len(train.runs)
+    windows, shares = _windows(network, config, longest, splits.horizon)
+    points = math.prod(domain.periodic_shape if network.mirrors else domain.shape)
     # On a small grid the optimiser takes most of the time, and a larger batch comes almost free.
-    usual = min(max(4, BATCH_POINTS // math.prod(domain.periodic_shape)), 32)
-    batch = config.batch or min(usual, available)
+    usual = int(np.clip(BATCH_POINTS // points, 4 if points <= 2**14 else 2, 32))
+    batch = config.batch or min(usual, int(train.counts(min(windows)).sum()))
     first_frame = config.first_frame
     if first_frame is None:  # a few first frames, drawn over and over, would only be memorised
-        first_frame = min(0.15, 5 / longest) if len(train.trajectories) >= 50 else 0.0
-
+        first_frame = min(0.15, 5 / longest) if runs >= 50 else 0.0
     early = config.early
     if early is None:  # long runs show their transients only briefly
-        early = 0.4 * (longest > LONGEST_SCORED_WHOLE and len(train.trajectories) >= 5)
+        early = 0.4 if longest > LONGEST_SCORED_WHOLE and runs >= 5 else 0.0
 
-    per_frame, weights = _measure(problem)
-    activations = 40 * math.prod(domain.periodic_shape) * getattr(problem.network, "width", 64)
-    stored = 3 * max(windows) * problem.data.frame_values
+    per_frame, weights = _measure(network)
+    width = getattr(network, "width", 64)
+    values = points * (
+        40 * (width if isinstance(width, int) else 64) + 3 * max(windows) * domain.channels
+    )
     check_memory(
-        4 * config.seeds * (batch * (activations + stored) + 12 * weights),
-        "Training with this batch and model",
+        4 * config.seeds * (batch * values + 12 * weights), "Training with this batch and model"
     )
     work = [
         (3.5 * per_frame * batch + WORK_PER_FRAME) * w + WORK_PER_WEIGHT * weights for w in windows
     ]
     affordable = WORK[domain.ndim] / np.dot(work, shares)
-    useful = max(FEWEST_STEPS, MOST_EPOCHS * len(train.trajectories) * longest / batch)
+    useful = max(FEWEST_STEPS, MOST_EPOCHS * train.steps.sum() / batch)
+    if train.steps.sum() < FEWEST_STEPS / 20:  # so few frames are soon learnt by heart
+        useful = 20 * train.steps.sum() * min(1, 2**14 / points) + 100
     steps = config.steps or int(float(f"{max(100, min(affordable, useful)):.2g}"))
 
     ends = np.round(steps * np.cumsum(shares)).astype(int).tolist()
     per_call = [int(np.clip(2 ** np.floor(np.log2(WORK_PER_CALL / w)), 1, 128)) for w in work]
-    stages = tuple(map(Stage, windows, ends, per_call))
+    phases = tuple(map(Phase, [window + domain.history for window in windows], ends, per_call))
     long_run = config.long_run
-    if long_run is None:  # a state that is never encoded again cannot be run in pieces
-        long_run = min(LONGEST_RUN, steps // 20) if problem.network.block else 0
+    if long_run is None:  # a state that is never encoded again is not meant to last that long
+        long_run = min(LONGEST_RUN, steps // 20) if network.block else 0
     chosen: dict[str, Any] = {
         "windows": windows,
         "shares": shares,
         "first_frame": first_frame,
         "early": early,
     }
-    resolved = replace(config, steps=steps, batch=batch, long_run=long_run, **chosen)
-    return Plan(resolved, steps, batch, first_frame, stages)
+    return Plan(
+        replace(config, steps=steps, batch=batch, long_run=long_run, **chosen), steps, batch, phases
+    )
+
+
+def manifold_plan(config: Config, steps: int, domain: Domain) -> ManifoldConfig:
+    """By default a manifold takes a small share of the run, and more if it has its own data."""
+    asked = config.manifold
+    most = MOST_MANIFOLD_STEPS * (8 if asked.has_own_runs else 1)
+    automatic = min(most, most * steps // 10_000)
+    if automatic < FEWEST_MANIFOLD_STEPS:
+        automatic = 0
+    chosen = automatic if asked.steps is None else asked.steps
+    return replace(asked, steps=chosen if domain.autonomous else 0)
 
 
 def _windows(
-    problem: Problem, config: TrainConfig, longest: int
+    network: Model, config: TrainConfig, longest: int, horizon: int
 ) -> tuple[tuple[int, ...], tuple[float, ...]]:
     """A model's state has to be trained for as long as it is used: one frame, a block, or all."""
-    block, horizon = problem.network.block, min(problem.splits.horizon, longest)
     windows: tuple[int, ...]
     shares: tuple[float, ...]
     if config.windows is not None:
@@ -116,10 +138,10 @@ def _windows(
             raise InputError(
                 f"train.windows is {config.windows}, but the training data have {longest} steps."
             )
-    elif block == 1:
+    elif network.block == 1:
         windows, shares = (1, min(4, longest)), (0.85, 0.15)
     else:
-        length = min(block, longest) if block else horizon
+        length = min(network.block or horizon, longest)
         windows, shares = (min(3, length), length), (0.5, 0.5)
     shares = config.shares or shares
     if len(shares) != len(windows):
@@ -127,15 +149,17 @@ def _windows(
     return windows, tuple(share / sum(shares) for share in shares)
 
 
-def _measure(problem: Problem) -> tuple[float, int]:
+def _measure(network: Model, batch: int = 8) -> tuple[float, int]:
     """The operations in one frame of one forecast, and the number of weights."""
-    network, batch = problem.network, 8
     params = jax.eval_shape(lambda: initialise(network, jax.random.key(0)))
-    u0 = jax.ShapeDtypeStruct((batch, *network.domain.shape, network.domain.channels), jnp.float32)
-    program = jax.jit(lambda p, u: rollout(network, p, u, 1).frames).trace(params, u0)
-    flops = operations(program.jaxpr.jaxpr) / batch
+    past, inputs = jax.eval_shape(lambda: blank(network, batch, steps=1))
+    program = jax.jit(lambda p, u, x: rollout(network, p, u, 1, x).frames).trace(
+        params, past, inputs
+    )
     frames = network.block if network.decodes_blocks else 1
-    return flops / frames, sum(x.size for x in jax.tree.leaves(params))
+    return operations(program.jaxpr.jaxpr) / (batch * frames), sum(
+        x.size for x in jax.tree.leaves(params)
+    )
 
 
 def operations(jaxpr: "jax.extend.core.Jaxpr", traffic: bool = True) -> float:
@@ -148,6 +172,10 @@ def operations(jaxpr: "jax.extend.core.Jaxpr", traffic: bool = True) -> float:
             summed = settings["dimension_numbers"][0][0] if name == "dot_general" else (1,)
             each = 200 if name == "fft" else 2 * math.prod(operand[axis] for axis in summed)
             total += (each + 20 * traffic) * math.prod(result)
+        elif name == "conv_general_dilated":
+            kernel, result = equation.invars[1].aval, equation.outvars[0].aval
+            outputs = kernel.shape[settings["dimension_numbers"].rhs_spec[0]]  # type: ignore[attr-defined]
+            total += (2 * kernel.size / outputs + 20 * traffic) * result.size  # type: ignore[attr-defined]
         for value in settings.values():
             if hasattr(value, "eqns"):
                 total += settings.get("length", 1) * operations(value, traffic)

@@ -12,69 +12,70 @@ from jax import Array
 from jax.sharding import PartitionSpec
 from jaxtyping import Float, Int
 
-from imno_jax.core.arrays import Frames, PyTree
-from imno_jax.core.config import TrainConfig
+from imno_jax.core.arrays import PyTree
 from imno_jax.core.devices import device_mesh, put
-from imno_jax.models.base import Model
-from imno_jax.training.losses import window_loss
-from imno_jax.training.optimizers import direction
+from imno_jax.training.optimizers import Optimizer, merged
 
 WHOLE = PartitionSpec()
 
+Loss = Callable[[PyTree, PyTree], Float[Array, " batch"]]
 Picks = Int[Array, "updates seeds batch 2"]
-"""Where each window starts in a pool of trajectories, as (row, frame)."""
+"""Where each window starts in a pool of runs, as (row, frame)."""
 
 
 class Weights(NamedTuple):
-    """What an update changes. The first axis of each parameter counts seeds."""
+    """What an update changes: the trained weights, seeds first, and the optimiser's state."""
 
     params: PyTree
     optimizer: PyTree
 
 
-def place(weights: Weights) -> Weights:
+def place(optimizer: Optimizer, weights: Weights) -> Weights:
     """Give every device the parameters, and its share of the optimiser's state."""
-    return jax.tree.map(put, weights, _layout(weights))
+    return jax.tree.map(put, weights, _layout(optimizer, weights))
 
 
-@partial(jax.jit, static_argnames=("model", "config", "window"))
+@partial(jax.jit, static_argnames=("loss", "optimizer", "frames"))
 def run_updates(
-    model: Model,
-    config: TrainConfig,
-    window: int,
+    loss: Loss,
+    optimizer: Optimizer,
+    frames: int,
     weights: Weights,
-    pool: Frames,
+    frozen: PyTree,
+    pool: PyTree,
     picks: Picks,
     rates: Float[Array, " updates"],
     count: Array,
 ) -> tuple[Weights, Float[Array, " seeds"]]:
-    """Apply the first `count` updates of `picks`, and return each seed's mean loss too.
+    """Apply the first `count` updates of `picks`, on windows of `frames` frames from `pool`.
 
-    Devices share out the batch for the gradient, and the Fourier modes for the optimiser. A batch
-    that does not divide evenly is padded with copies that weigh nothing.
+    Returns the weights and each seed's mean loss. Devices share out the batch for the gradient, and
+    the Fourier modes for the optimiser. A batch that does not divide evenly is padded with copies
+    that weigh nothing.
     """
-    batch, layout, optimizer = picks.shape[2], _layout(weights), direction(config, model.fixed)
-    padding, split = -batch % jax.device_count(), _by_mode(weights.params)
+    batch, layout, direction = picks.shape[2], _layout(optimizer, weights), optimizer.direction()
+    padding, split = -batch % jax.device_count(), _by_mode(optimizer, weights.params)
     shares = jnp.pad(np.full(batch, 1 / batch, np.float32), (0, padding))
     picks = jnp.pad(picks, ((0, 0), (0, 0), (0, padding), (0, 0)), mode="edge")
 
     def on_device(
-        weights: Weights, pool: Frames, picks: Picks, shares: Array, rates: Array, count: Array
+        weights: Weights, picks: Picks, shares: Array, shared: PyTree
     ) -> tuple[Weights, Array]:
-        def loss(params: PyTree, picks: Array) -> Array:
-            windows = jax.vmap(partial(_cut, pool, window + 1))(picks)
-            return jnp.sum(shares * window_loss(model, config, params, windows))
+        frozen, pool, rates, count = shared
+
+        def mean_loss(params: PyTree, frozen: PyTree, picks: Array) -> Array:
+            windows = jax.tree.map(lambda x: jax.vmap(partial(_cut, x, frames))(picks), pool)
+            return jnp.sum(shares * loss(merged(params, frozen), windows))
 
         def update(i: Array, carry: tuple[Weights, Array]) -> tuple[Weights, Array]:
             (params, state), total = carry
-            losses, grads = _sum_over_devices(
-                _over_seeds(jax.value_and_grad(loss), params, picks[i])
-            )
-            if config.clip:
-                clip = optax.clip_by_global_norm(config.clip)
+            gradient = jax.value_and_grad(mean_loss)
+            losses, grads = _sum_over_devices(_over_seeds(gradient, params, frozen, picks[i]))
+            if optimizer.clip:
+                clip = optax.clip_by_global_norm(optimizer.clip)
                 grads = _over_seeds(lambda g: clip.update(g, ())[0], grads)
             own_grads, own_params = (jax.tree.map(_own_modes, x, split) for x in (grads, params))
-            steps, state = optimizer.update(own_grads, state, own_params)
+            steps, state = direction.update(own_grads, state, own_params)
             steps = jax.tree.map(_all_modes, steps, split)
             params = jax.tree.map(
                 lambda p, step: p - (rates[i] * step).astype(p.dtype), params, steps
@@ -88,22 +89,16 @@ def run_updates(
     return jax.shard_map(
         on_device,
         mesh=device_mesh(),
-        in_specs=(
-            layout,
-            WHOLE,
-            PartitionSpec(None, None, "batch"),
-            PartitionSpec("batch"),
-            WHOLE,
-            WHOLE,
-        ),
+        in_specs=(layout, PartitionSpec(None, None, "batch"), PartitionSpec("batch"), WHOLE),
         out_specs=(layout, WHOLE),
         check_vma=False,
-    )(weights, pool, picks, shares, rates, count)
+    )(weights, picks, shares, (frozen, pool, rates, count))
 
 
-def _cut(pool: Frames, length: int, pick: Array) -> Array:
-    start = (pick[0], pick[1]) + (jnp.zeros_like(pick[0]),) * (pool.ndim - 2)
-    return jax.lax.dynamic_slice(pool, start, (1, length, *pool.shape[2:]))[0]
+def _cut(runs: Array, frames: int, pick: Array) -> Array:
+    """A window of one run. An array with a single frame is steady, and gives that."""
+    start = (pick[0], pick[1]) + (jnp.zeros_like(pick[0]),) * (runs.ndim - 2)
+    return jax.lax.dynamic_slice(runs, start, (1, min(frames, runs.shape[1]), *runs.shape[2:]))[0]
 
 
 def _over_seeds(function: Callable[..., PyTree], *stacked: PyTree) -> PyTree:
@@ -117,19 +112,23 @@ def _sum_over_devices(tree: PyTree) -> PyTree:
     return jax.lax.psum(tree, "batch") if jax.device_count() > 1 else tree
 
 
-def _by_mode(tree: PyTree) -> PyTree:
-    """A layout that splits what belongs to spectral weights along its first axis of modes."""
+def _by_mode(optimizer: Optimizer, tree: PyTree) -> PyTree:
+    """A layout that splits what belongs to per-mode weights along their first axis of modes."""
 
     def layout(path: tuple, x: Array) -> PartitionSpec:
-        spectral = "spectral" in jax.tree_util.keystr(path) and jax.device_count() > 1
-        even = spectral and x.shape[1] % jax.device_count() == 0
-        return PartitionSpec(None, "batch") if even else WHOLE
+        keys = tuple(part.key for part in path if hasattr(part, "key"))
+        # In the optimiser's state, the path of a weight comes after the name of its label.
+        is_per_mode = keys in optimizer.per_mode or keys[1:] in optimizer.per_mode
+        divides = is_per_mode and jax.device_count() > 1 and x.shape[1] % jax.device_count() == 0
+        return PartitionSpec(None, "batch") if divides else WHOLE
 
     return jax.tree.map_with_path(layout, tree)
 
 
-def _layout(weights: Weights) -> Weights:
-    return Weights(jax.tree.map(lambda _: WHOLE, weights.params), _by_mode(weights.optimizer))
+def _layout(optimizer: Optimizer, weights: Weights) -> Weights:
+    return Weights(
+        jax.tree.map(lambda _: WHOLE, weights.params), _by_mode(optimizer, weights.optimizer)
+    )
 
 
 def _own_modes(x: Array, layout: PartitionSpec) -> Array:

@@ -11,11 +11,11 @@ from filelock import FileLock, Timeout
 from imno_jax.core.config import Config, flatten
 from imno_jax.core.errors import InputError
 from imno_jax.core.files import read_json, write_json
-from imno_jax.inference.surrogate import MODEL_FILE
+from imno_jax.inference.storage import MODEL_FILE
 from imno_jax.training.checkpoints import saved_steps
 
-FORMAT_VERSION = 1
-FREE_TO_CHANGE = ("data.source", "data.folder", "train.tensorboard")
+FORMAT_VERSION = 2
+FREE_TO_CHANGE = ("data.source", "data.folder", "data.validation", "data.test", "train.tensorboard")
 """Settings that change no result. The data are known by their fingerprint, so they may move."""
 
 
@@ -51,7 +51,10 @@ class Workdir:
         try:
             lock.acquire(timeout=0)
         except Timeout:
-            raise InputError(f"Another process is training in {self.path}.") from None
+            raise InputError(
+                f"Another process is training in {self.path}. If none is, a killed run has left "
+                f"its lock: delete {lock.lock_file}."
+            ) from None
         try:
             yield
         finally:
@@ -91,5 +94,6 @@ class Workdir:
         return record
 
     def write_record(self, config: Config, resolved: Config, fingerprint: str) -> None:
+        """`config` as it was given, and `resolved` with all that was left open filled in."""
         record = {"config": config.to_dict(), "resolved": resolved.to_dict(), "data": fingerprint}
         write_json(self.record, {"format": FORMAT_VERSION, **record})

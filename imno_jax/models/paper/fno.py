@@ -7,7 +7,7 @@ import flax.linen as nn
 from imno_jax.core.arrays import Field
 from imno_jax.layers.fourier import FourierStack
 from imno_jax.layers.pointwise import MLP, in_pieces
-from imno_jax.models.base import Model
+from imno_jax.models.base import Inputs, Model
 from imno_jax.schema.domain import Domain, positions, with_channels
 from imno_jax.spectral import Modes
 
@@ -37,7 +37,9 @@ class FNO(Model):
         return paper_size(domain) | {"layers": 4}
 
     @nn.compact
-    def advance(self, state: Field) -> Field:
+    def advance(self, u: Field, inputs: Inputs) -> Field:  # type: ignore[override]
         modes = Modes.lowest(self.modes, self.domain.periodic_shape)
-        v = FourierStack(modes, self.width, self.layers)(with_positions(state, self.domain))
+        v = FourierStack(modes, self.width, self.layers)(
+            with_positions(inputs.appended_to(u), self.domain)
+        )
         return in_pieces(MLP((HEAD_WIDTH, self.domain.channels)), v)

@@ -10,7 +10,7 @@ from imno_jax.core.arrays import Field
 from imno_jax.layers.fourier import FourierStack
 from imno_jax.layers.phase import phase_angles
 from imno_jax.layers.pointwise import MLP, in_pieces
-from imno_jax.models.base import Extras, Model
+from imno_jax.models.base import Extras, Inputs, Model
 from imno_jax.models.paper.fno import HEAD_WIDTH, paper_size, with_positions
 from imno_jax.models.paper.manifold import Manifold, Point
 from imno_jax.schema.domain import Domain, with_channels
@@ -53,12 +53,12 @@ class IMNOSE(Model):
         point = self.manifold.encode(u)
         return point, u - self.manifold.decode(point)[0]
 
-    def advance(self, state: tuple[Point, Field]) -> tuple[Point, Field]:
+    def advance(self, state: tuple[Point, Field], inputs: Inputs) -> tuple[Point, Field]:  # type: ignore[override]
         point, residual = self.manifold.advance(state[0]), state[1]
         domain = self.manifold.domain
         moving = jnp.cos(phase_angles(residual, point.phases, domain.symmetric))
-        inputs = with_channels(with_positions(residual, domain), moving)
-        return point, in_pieces(self.head, self.stack(inputs, point.h))
+        v = inputs.appended_to(with_channels(with_positions(residual, domain), moving))
+        return point, in_pieces(self.head, self.stack(v, point.h))
 
     def decode(self, state: tuple[Point, Field]) -> tuple[Field, Extras]:
         on_manifold, extras = self.manifold.decode(state[0])

@@ -10,7 +10,8 @@ from jax import Array
 from imno_jax.core.arrays import Field
 from imno_jax.core.errors import InputError, describe_shape
 from imno_jax.layers.convolution import Block, Convolution, double, halve
-from imno_jax.models.base import Extras, Model
+from imno_jax.layers.local import resized
+from imno_jax.models.base import Extras, Inputs, Model
 from imno_jax.schema.domain import Domain
 
 # The blocks of each level, finest first, as (channels, is an inception block).
@@ -50,8 +51,9 @@ class Advancement(nn.Module):
     """The change of one level in one frame: conv(ReLU(conv(e)))."""
 
     @nn.compact
-    def __call__(self, e: Field) -> Field:
-        return Convolution(e.shape[-1], gain=0.1)(nn.relu(Convolution(e.shape[-1])(e)))
+    def __call__(self, e: Field, inputs: Field) -> Field:
+        outer, inner = Convolution(e.shape[-1], gain=0.1), Convolution(e.shape[-1])
+        return outer(nn.relu(inner(jnp.concatenate([e, inputs], axis=-1))))
 
 
 class CNN(Model):
@@ -79,8 +81,8 @@ class CNN(Model):
         self.last = Convolution(self.domain.channels)
         self.koopman = [Advancement() for _ in range(self.levels)]
 
-    def encode(self, u: Field) -> Levels:
-        levels: list[Field] = []
+    def encode(self, u: Field, inputs: Inputs) -> Levels:  # type: ignore[override]
+        u, levels = inputs.appended_to(u), list[Field]()
         for blocks in self.down:
             u = halve(u) if levels else u
             for block in blocks:
@@ -88,10 +90,14 @@ class CNN(Model):
             levels.append(u)
         return levels, jnp.zeros(())
 
-    def advance(self, state: Levels) -> Levels:
+    def advance(self, state: Levels, inputs: Inputs) -> Levels:  # type: ignore[override]
         levels, started = state
         if self.block != 1:  # the first frame of a block is decoded without advancing
-            levels = [e + started * a(e) for a, e in zip(self.koopman, levels, strict=True)]
+            given, advanced = inputs.appended_to(levels[0][..., :0]), []
+            for advancement, e in zip(self.koopman, levels, strict=True):
+                given = resized(given, e.shape[:-2])
+                advanced.append(e + started * advancement(e, given))
+            levels = advanced
         return levels, jnp.ones(())
 
     def decode(self, state: Levels) -> tuple[Field, Extras]:

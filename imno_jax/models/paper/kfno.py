@@ -10,9 +10,10 @@ from jax import Array
 from jaxtyping import Float
 
 from imno_jax.core.arrays import Field
+from imno_jax.core.errors import InputError
 from imno_jax.layers.fourier import FourierLayer, FourierStack
-from imno_jax.layers.pointwise import MLP, in_pieces
-from imno_jax.models.base import Extras, Model
+from imno_jax.layers.pointwise import MLP, Affine, in_pieces
+from imno_jax.models.base import Extras, Inputs, Model
 from imno_jax.models.paper.fno import HEAD_WIDTH, with_positions
 from imno_jax.schema.domain import Domain
 from imno_jax.spectral import Modes
@@ -60,6 +61,7 @@ class KFNO(Model):
         gain = ADVANCE_GAIN if self.skip else 1.0
         self.hidden = FourierStack(depth=self.layers, plain_last=False, **common)
         self.koopman = FourierStack(depth=self.advance_depth, lifted=False, gain=gain, **common)
+        self.drive = Affine(self.width, gain)
         self.output = self.output_layer()
         self.head = MLP((HEAD_WIDTH, self.domain.channels))
 
@@ -70,7 +72,9 @@ class KFNO(Model):
     def encode(self, u: Field) -> Field:
         return self.hidden(with_positions(u, self.domain))
 
-    def advance(self, state: Field) -> Field:
+    def advance(self, state: Field, inputs: Inputs) -> Field:  # type: ignore[override]
+        if (given := inputs.appended_to(state[..., :0])).shape[-1]:
+            state += self.drive(given)
         return self.koopman(state)
 
     def decode(self, state: Field) -> tuple[Field, Extras]:
@@ -121,4 +125,6 @@ class SpacetimeKFNO(KFNO):
 
     @nn.nowrap
     def output_layer(self) -> nn.Module:
+        if self.block < 2:
+            raise InputError("kfno_spacetime transforms over time, so its block needs two frames.")
         return SpacetimeLayer(self.kept, self.width)

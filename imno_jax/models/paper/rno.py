@@ -9,7 +9,7 @@ import numpy as np
 from imno_jax.core.arrays import Field
 from imno_jax.layers.fourier import FourierLayer
 from imno_jax.layers.pointwise import MLP, in_pieces, uniform
-from imno_jax.models.base import Extras, Model
+from imno_jax.models.base import Extras, Inputs, Model
 from imno_jax.models.paper.fno import HEAD_WIDTH, paper_size, with_positions
 from imno_jax.schema.domain import Domain, with_channels
 from imno_jax.spectral import Modes
@@ -34,14 +34,14 @@ class RNO(Model):
         return u, jnp.zeros_like(u, shape=(*u.shape[:-1], self.width))
 
     @nn.compact
-    def advance(self, state: tuple[Field, Field]) -> tuple[Field, Field]:
+    def advance(self, state: tuple[Field, Field], inputs: Inputs) -> tuple[Field, Field]:  # type: ignore[override]
         u, hidden = state
         modes = Modes.lowest(self.modes, self.domain.periodic_shape)
-        inputs = with_channels(with_positions(u, self.domain), np.ones(1))
-        lift = self.param("lift", uniform(inputs.shape[-1] - 1), (inputs.shape[-1], self.width))
+        v = with_channels(with_positions(inputs.appended_to(u), self.domain), np.ones(1))
+        lift = self.param("lift", uniform(v.shape[-1] - 1), (v.shape[-1], self.width))
 
         def gate(name: str, memory: Field) -> Field:
-            driven = FourierLayer(modes, self.width, name=f"{name}_input")(inputs, lift)
+            driven = FourierLayer(modes, self.width, name=f"{name}_input")(v, lift)
             recalled = FourierLayer(modes, self.width, name=f"{name}_hidden")(memory)
             return driven + recalled + self.param(name, nn.initializers.zeros, (self.width,))
 

@@ -1,41 +1,45 @@
-"""A linear propagator, corrected by a Fourier network."""
+"""The default on periodic data: a linear propagator, corrected by a Fourier network."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from imno_jax.core.arrays import Coefficients, Field, Latent, PyTree
-from imno_jax.core.errors import check_name
-from imno_jax.layers.bound import Bound
-from imno_jax.layers.corrector import ACTIVATIONS, Corrector, Reach
-from imno_jax.layers.propagator import Means, Propagator, least_squares
-from imno_jax.layers.stencil import patches, whitening
-from imno_jax.models.base import Model
+from imno_jax.core.arrays import Coefficients, Field, Latent, Shape
+from imno_jax.core.config import GUARDS
+from imno_jax.core.errors import InputError, check_name
+from imno_jax.data.examples import Examples
+from imno_jax.layers.corrector import ACTIVATIONS, Corrector
+from imno_jax.layers.propagator import Propagator, drivers, means_and_units
+from imno_jax.models.base import Inputs, Model
+from imno_jax.models.plus import stages
+from imno_jax.models.plus.local_plus import LocalPlus
+from imno_jax.models.stages import TRAINING, Descent, Fit, Stage
 from imno_jax.schema.domain import Domain, positions, with_channels
 from imno_jax.spectral import Modes, resample
 
-PARTS = ("propagator", "conservation", "bound")
-WHITENING_POINTS = 2**17
+PARTS = ("propagator", *GUARDS)
+FOURIER_SETTINGS = {"modes", "radius", "activation", "warp", "proportional"}
 WARP_MISFIT = 0.06
 """Where a linear step misses less, little moves far, and a warp only adds noise and time."""
-HEADROOM = 0.125
-"""The share of its range in the data by which an input of N may leave it, on either side."""
 
 
 class FNOPlus(Model):
-    """u' = P(u + N₁) + N₂, where N = N(u, P u), within a dissipative bound.
+    """u' = P(u + N₁) + N₂, where N = N(u, P u).
 
     As in an exponential integrator, N₁ acts early in the step and is filtered by P. Both terms work
-    on fluctuations about the sample's own means, in the frame that those means carry along. Means
-    that the training data keep are kept. The step runs on the training grid, whatever that of u.
+    on fluctuations about the sample's own means, in the frame that those means carry along. The
+    step runs on the training grid, whatever that of u.
+
+    Attributes:
+        between_walls: The model that takes its place where there are walls or masks.
     """
 
+    guards: tuple[str, ...] = GUARDS
     width: int = 32
     modes: int = 24
     layers: int = 4
@@ -44,8 +48,9 @@ class FNOPlus(Model):
     warp: bool = False
     without: tuple[str, ...] = ()
 
+    between_walls: ClassVar[type[LocalPlus]] = LocalPlus
     trains_coarse: ClassVar[bool] = True
-    fixed: ClassVar[tuple[str, ...]] = ("bound", "whitening", "fitted", "leeway")
+    fixed: ClassVar[tuple[str, ...]] = ("whitening", "fitted", "leeway", "reach", "earlier_reach")
 
     @classmethod
     def defaults(cls, domain: Domain) -> dict[str, Any]:
@@ -56,6 +61,29 @@ class FNOPlus(Model):
         sizes = {"width": width, "modes": min(modes, most), "radius": min(radius, most // 4)}
         warp = domain.ndim > 1 and domain.misfit > WARP_MISFIT  # a line's stencil reads far enough
         return sizes | {"layers": 4, "activation": "gated", "warp": warp, "without": ()}
+
+    @classmethod
+    def candidates(
+        cls, domain: Domain, settings: Mapping[str, Any], examples: Examples
+    ) -> dict[str, Model]:
+        has_walls = domain.walled or domain.masked or domain.held_points
+        if has_walls and not FOURIER_SETTINGS & set(settings):
+            return cls.between_walls.candidates(domain, settings, examples)
+        settings = dict(settings)
+        domains = {"fluctuations of one size": replace(domain, floors=())}
+        if (proportional := settings.pop("proportional", None)) and not domain.floors:
+            raise InputError("model.proportional is set, but no channel fluctuates with its mean.")
+        if domain.floors and proportional is not False:
+            domains = {"fluctuations in proportion to the mean": domain} | (
+                {} if proportional else domains
+            )
+        found: dict[str, Model] = {}
+        for name, own in domains.items():
+            if own.ndim > 1:
+                misfit = stages.fit_propagator(cls(own), examples, most_pairs=256)[1]
+                own = replace(own, misfit=float(misfit.max()))
+            found[name] = cls.build(own, settings)
+        return found
 
     @property
     def every(self) -> Modes:
@@ -69,122 +97,69 @@ class FNOPlus(Model):
         sizes = self.width, self.layers, self.radius, 2 * channels
         self.propagator = Propagator(self.domain, modes)
         self.corrector = Corrector(modes, *sizes, self.activation, self.warp)
-        self.bound = Bound(self.every)
         self.log_gain = self.param("log_gain", nn.initializers.zeros, (channels,))
 
-    def advance(self, state: PyTree) -> PyTree:
-        u = self.on_own_grid(state)
-        return resample(self.step(u, u[..., :0], None), state.shape[:-2], first_axis=0)
+    def advance(self, u: Field, inputs: Inputs) -> Field:  # type: ignore[override]
+        own = self.on_own_grid(u)
+        return resample(self.step(own, inputs, own[..., :0], None), u.shape[:-2], first_axis=0)
 
     @nn.nowrap
     def on_own_grid(self, u: Field) -> Field:
-        return resample(u, self.domain.periodic_shape, first_axis=0)
+        return (
+            resample(u, self.domain.periodic_shape, first_axis=0)
+            if u.shape[-1]
+            else jnp.zeros((*self.domain.periodic_shape, *u.shape[-2:]), u.dtype)
+        )
 
-    def step(self, u: Field, features: Field, h: Latent | None) -> Field:
+    def step(self, u: Field, inputs: Inputs, features: Field, h: Latent | None) -> Field:
         """One step, in which N also sees `features` and is also modulated by h."""
         domain, every, shape = self.domain, self.every, self.domain.periodic_shape
-        mean, unit, summary = describe(domain, u)
-        pair = self.propagated(u)
+        inputs = Inputs(inputs.values, *map(self.on_own_grid, inputs[1:]))
+        mean, unit, summary = means_and_units(domain, u, inputs.values)
+        pair = self.propagated(u, inputs)
         angles = 2 * np.pi * positions(u)[..., list(domain.asymmetric)]
-        coordinates = with_channels(features, np.sin(angles), np.cos(angles))
-        condition = summary if h is None else jnp.concatenate([summary, h], axis=-1)
+        beside = inputs.appended_to(with_channels(features, np.sin(angles), np.cos(angles)))
+        signals = inputs.values[:, domain.parameters :]
+        condition = jnp.concatenate([summary, signals] + ([] if h is None else [h]), axis=-1)
         reach = None if "bound" in self.without else self.get_variable("params", "reach")
-        fields = every.inverse(pair, shape)
-        changes = every.forward(self.corrector(fields, coordinates, condition, reach))
+        changes = every.forward(
+            self.corrector(every.inverse(pair, shape), beside, condition, reach)
+        )
         early, late = jnp.split(changes * jnp.tile(jnp.exp(self.log_gain), 2), 2, axis=-1)
-        before, after = jnp.split(pair, 2, axis=-1)
-        after += self.propagate(early, summary) + late
-        is_mean = np.all(every.indices == 0, axis=-1)[..., None, None]
-        if "conservation" not in self.without:
-            after *= ~(is_mean & np.isin(range(domain.channels), domain.conserved))
-        before, after = (unit * c + mean * is_mean for c in (before, after))
-        return every.inverse(after if "bound" in self.without else self.bound(before, after), shape)
+        if "propagator" not in self.without:
+            early = self.propagator(early, summary)
+        after = jnp.split(pair, 2, axis=-1)[1] + early + late
+        return mean + unit * every.inverse(after, shape)
 
-    def propagated(self, u: Field) -> Coefficients:
+    def propagated(self, u: Field, inputs: Inputs) -> Coefficients:
         """The fluctuations of u and of P u, side by side, in the frame that the means carry."""
-        mean, unit, summary = describe(self.domain, u)
+        mean, unit, summary = means_and_units(self.domain, u, inputs.values)
         c = self.every.forward((u - mean) / unit)
         if "propagator" in self.without:
             return jnp.concatenate([c, c], axis=-1)
-        pair = jnp.concatenate([c, self.propagator(c, summary) + self.propagator.force()], axis=-1)
+        force = self.propagator.force(drivers(self.domain, mean, unit, *inputs[:3]))
+        pair = jnp.concatenate([c, self.propagator(c, summary) + force], axis=-1)
         return self.every.shift(pair, self.propagator.drift(summary))
 
-    def propagate(self, c: Coefficients, summary: Means) -> Coefficients:
-        return c if "propagator" in self.without else self.propagator(c, summary)
+    @nn.nowrap
+    def active_guards(self) -> tuple[str, ...]:
+        return tuple(name for name in self.guards if name not in self.without)
 
     @nn.nowrap
-    def calibrate(self, params: PyTree, before: Field, after: Field) -> PyTree:
-        """Fit P by least squares, start N at the size of what that leaves, and whiten its input."""
-        weights, misfit = linear_fit(self.domain, before, after)
-        params = params | {"log_gain": np.log(misfit + 1e-6).astype(np.float32)}
-        if "propagator" in params:
-            fitted = {name: x.astype(np.float32) for name, x in weights.items()}
-            params["propagator"] = params["propagator"] | fitted
-
-        def seen(params: PyTree, u: Field) -> Array:
-            pair: Any = self.apply({"params": params}, u, method="propagated")
-            return patches(self.every.inverse(pair, u.shape[:-2]), self.radius)
-
-        few = before[..., : max(16, WHITENING_POINTS // before[..., 0, 0].size), :]
-        gather = params["corrector"]["gather"] | {
-            "whitening": whitening(jax.jit(seen)(params, few), 2 * self.domain.channels)
-        }
-        return params | {"corrector": params["corrector"] | {"gather": gather}}
+    def working_shape(self, shape: Shape) -> Shape:
+        return tuple(map(min, shape, self.domain.shape))
 
     @nn.nowrap
-    def enclose(self, params: PyTree, u: Field) -> PyTree:
-        if "bound" in self.without:
-            return params
-        bound = Bound(self.every, parent=None)
-        return params | {"bound": bound.widened(params["bound"], self.every.forward(u))}
-
-    @nn.nowrap
-    def confine(self, params: PyTree, batches: Iterable[Field]) -> PyTree:
-        """A polynomial N explodes a little way outside its data, so its input is clipped there.
-
-        Where the clip acts, N is constant and P damps the spot away.
-        """
+    def stages(self) -> list[Stage]:
+        found: list[Stage] = [
+            Fit("Least squares", partial(stages.least_squares_start, self), starts_afresh=True),
+            Descent("Wave speeds", partial(stages.wave_objective, self), starts_afresh=True),
+        ]
         if self.activation != "product" or "bound" in self.without:
-            return params
-        found = np.array([_extremes(self, params, u) for u in batches])
-        low, high = found[:, 0].min(axis=0), found[:, 1].max(axis=0)
-        room = HEADROOM * (high - low)
-        least, most = params.get("reach", (low, high))
-        reach = jnp.stack([jnp.minimum(least, low - room), jnp.maximum(most, high + room)])
-        return params | {"reach": reach}
+            return [*found, TRAINING]
+        clip = Fit("Clip", partial(stages.fit_reach, self))
+        return [*found, Fit("Lifting the clip", stages.lift_reach), TRAINING, clip]
 
-
-@partial(jax.jit, static_argnums=0)
-def _extremes(model: FNOPlus, params: PyTree, u: Field) -> Reach:
-    """The range of what N's layers are given, in one step from u."""
-    _, noted = model.apply(
-        {"params": params}, method=lambda m: m.advance(m.encode(u)), mutable="intermediates"
-    )
-    (v,) = noted["intermediates"]["corrector"]["lifted"]
-    return jnp.stack([extreme(v, range(v.ndim - 1)) for extreme in (jnp.min, jnp.max)])
-
-
-def linear_fit(domain: Domain, before: Field, after: Field) -> tuple[PyTree, np.ndarray]:
-    """P by least squares, and what it misses of each channel in units of its fluctuations."""
-    mean, unit, summary = describe(domain, before)
-    return least_squares(domain, (before - mean) / unit, (after - mean) / unit, summary)
-
-
-def describe(domain: Domain, u: Field) -> tuple[Means, Array, Means]:
-    """Each sample's means, the unit of its fluctuations, and a summary of the means for networks.
-
-    A positive field, such as a density, fluctuates in proportion to its mean, and is summarised
-    by the logarithm of that mean.
-    """
-    means = u.mean(domain.space)
-    units, summary = [], []
-    for channel, mean in enumerate(means.T):
-        size = domain.fluctuations[channel] if domain.fluctuations else 1.0
-        relative = jnp.ones_like(mean)
-        if domain.floors and domain.floors[channel]:
-            floor, zero = domain.floors[channel]
-            relative = 1 - jnp.maximum(mean, floor) / zero
-            mean = jnp.log(relative)
-        units.append(size * relative)
-        summary.append(mean)
-    return means, jnp.stack(units, axis=-1), jnp.stack(summary, axis=-1)
+    @nn.nowrap
+    def as_linear(self, domain: Domain) -> Model:
+        return self.between_walls(domain, parent=None).as_linear(domain)

@@ -3,19 +3,18 @@
 from typing import Any, ClassVar
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from imno_jax.core.arrays import Field, Latent, PyTree
+from imno_jax.core.arrays import Field, Latent
 from imno_jax.core.errors import check_name
 from imno_jax.layers.chart import Chart
 from imno_jax.layers.latent_ode import INTEGRATORS, integrate
 from imno_jax.layers.phase import wrapped
 from imno_jax.layers.pointwise import Affine, GatedMLP, Quadratic
-from imno_jax.models.base import Extras, Model
+from imno_jax.models.base import Extras, Inputs, Model
 from imno_jax.models.paper.manifold import Point
 from imno_jax.schema.domain import Domain
 from imno_jax.spectral import Modes
@@ -51,7 +50,8 @@ class ReducedModel(ManifoldSettings):
 
     With `dynamics="ode"`, f and D are networks. With "quadratic", f is a polynomial of second
     degree, which holds further from the data if it holds at all. With "koopman", h also has
-    `latent` learnt observables, and f and D are affine.
+    `latent` learnt observables, and f and D are affine. The parameters are the last entries of h,
+    and stay put too.
     """
 
     block: int = 0
@@ -64,13 +64,15 @@ class ReducedModel(ManifoldSettings):
 
     @property
     def size(self) -> int:
-        return self.make_chart().size + self.latent * (self.dynamics == "koopman")
+        observables = self.latent if self.dynamics == "koopman" else 0
+        return self.make_chart().size + observables + self.domain.parameters
 
     @property
     def moving(self) -> np.ndarray:
         """Which of (h, φ) can change."""
         domain = self.domain
         h = ~np.isin(range(self.size), domain.conserved)
+        h[self.size - domain.parameters :] = False
         return np.concatenate([h, np.isin(domain.space, domain.symmetric)])
 
     def setup(self) -> None:
@@ -89,10 +91,11 @@ class ReducedModel(ManifoldSettings):
             )
             self.slaved = GatedMLP(HIDDEN, self.chart.centre.size, depth=1, gain=0.0)
 
-    def encode(self, u: Field) -> Point:
+    def encode(self, u: Field, inputs: Inputs) -> Point:  # type: ignore[override]
         h, phases = self.chart.encode(u)
         if self.dynamics == "koopman":
             h = jnp.concatenate([h, self.observables(h)], axis=-1)
+        h = jnp.concatenate([h, inputs.values[:, : self.domain.parameters]], axis=-1)
         return Point(h, phases, jnp.zeros((*u.shape[:-2], 0)))
 
     def rates(self, h: Latent) -> Float[Array, "batch latent+axes"]:
@@ -110,13 +113,3 @@ class ReducedModel(ManifoldSettings):
         h, shape = state.h[:, : self.chart.size], state.grid.shape[:-1]
         u = self.chart.decode(h, self.slaved(state.h), state.phases, shape)
         return u, {"manifold": u, "latent": state.h}
-
-    @nn.nowrap
-    def calibrate(self, params: PyTree, before: Field, after: Field) -> PyTree:
-        """Start f from a least-squares fit. Its ridge damps directions that the data never take."""
-        encode = jax.jit(lambda u: self.apply({"params": params}, u, method="encode").h)  # type: ignore[union-attr]
-        x, y = (np.asarray(encode(u), float) for u in (before, after))
-        x = np.pad(x, ((0, 0), (0, 1)), constant_values=1)
-        step = np.linalg.solve(x.T @ x + 1e-4 * len(x) * np.eye(x.shape[1]), x.T @ y)
-        rates = np.pad(step - np.eye(*step.shape), ((0, 0), (0, self.domain.ndim))).astype("f")
-        return params | {"linear": {"kernel": rates[:-1], "bias": rates[-1]}}

@@ -1,0 +1,171 @@
+"""Dynamic mode decomposition with control: a linear step on a POD basis, by least squares.
+
+    z = Bᵀ (u - ū),    u' = ū + B A [z, Bᵀ memory, Cᵀ fields, values, 1]
+
+ū is the time mean, and B and C are the leading POD modes of the states and of the input fields.
+Persistence and the time mean are the same model with no modes.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from imno_jax.core.arrays import HostFrames, PyTree
+from imno_jax.data.examples import Batch, Examples
+from imno_jax.data.splits import subsample
+from imno_jax.schema.codec import ByKind
+from imno_jax.schema.description import FORCING, IN_TIME, PARAMETER, SIGNAL, STEADY
+
+MOST_RANK = 1024
+BASIS_VALUES = 2**22
+"""The size of a basis, which a model's file holds."""
+SAMPLE_VALUES = 2**24
+MOST_PAIRS = 8192
+FEWEST_PAIRS = 64
+PIECE_VALUES = 2**22
+RIDGES = (1e-3, 1e-6, 1e-9, 1e-13)
+VALIDATION_VALUES = 2**19
+
+
+def linear_step(weights: PyTree, u: Any, memory: Any, fields: Any, values: Any) -> Any:
+    """One step of states that are flattened to (batch, points), in NumPy or in JAX.
+
+    `memory` is (batch, frames, points), and `fields` and `values` are (batch, any).
+    """
+    change = _regressors(weights, u, memory, fields, values) @ weights["operator"]
+    return (
+        weights["mean"] + change @ weights["basis"].T + weights["persists"] * (u - weights["mean"])
+    )
+
+
+def _regressors(weights: PyTree, u: Any, memory: Any, fields: Any, values: Any) -> Any:
+    xp, basis = (u - weights["mean"]).__array_namespace__(), weights["basis"]
+    frames = [u - weights["mean"], *(memory[:, time] for time in range(memory.shape[1]))]
+    parts = [*(x @ basis for x in frames), fields @ weights["field_basis"], values]
+    return xp.concat([*parts, xp.ones_like(u[:, :1])], axis=1)
+
+
+def without_modes(weights: PyTree, persists: bool) -> PyTree:
+    """Persistence, or else the time mean."""
+    values = len(weights["operator"]) - weights["field_basis"].shape[1]
+    return weights | {
+        "basis": weights["basis"][:, :0],
+        "field_basis": weights["field_basis"][:, :0],
+        "operator": np.zeros(
+            (values - int(weights["history"]) * weights["basis"].shape[1], 0), "f"
+        ),
+        "persists": np.float32(persists),
+    }
+
+
+def linear_forecast(weights: PyTree, past: HostFrames, inputs: ByKind, steps: int) -> HostFrames:
+    """The frames after `past`, on the host. Points that are NaN in its last frame stay so."""
+    inside = ~np.isnan(past[:, -1]).reshape(len(past), -1)
+    frames = list(_flat(past).swapaxes(0, 1))
+    with np.errstate(all="ignore"):
+        for step in range(steps):
+            recent = np.stack(frames[-int(weights["history"]) :], axis=1)
+            frames.append(linear_step(weights, *_arguments(recent, inputs, step)) * inside)
+    forecast = np.where(inside[:, None], np.stack(frames[-steps:], axis=1), np.nan)
+    return forecast.reshape(len(past), steps, *past.shape[2:])
+
+
+def fit_linear(examples: Examples, time_mean: np.ndarray, steps: int) -> tuple[PyTree, float]:
+    """The weights, and their RMS error over `steps` steps of validation, which picks rank and ridge."""
+    points = time_mean.size
+    count = int(np.clip(SAMPLE_VALUES // points, FEWEST_PAIRS, MOST_PAIRS))
+
+    def pairs(count: int) -> Iterator[tuple[tuple[np.ndarray, ...], np.ndarray]]:
+        for past, future, inputs in examples.pairs(count, PIECE_VALUES, first_frame=0):
+            yield _arguments(_flat(past), inputs, 0), _flat(future)[:, 0]
+
+    # A basis comes from the smaller of two eigenproblems: that of the points or of the snapshots.
+    snapshots = count if points <= 1.5 * MOST_RANK else min(count, MOST_RANK)
+    u, fields, last = [], [], []
+    for (state, _, field, _), after in pairs(min(snapshots, max(16, 4 * SAMPLE_VALUES // points))):
+        u, fields, last = [*u, state], [*fields, field], [*last, after[:8]]
+    mean = np.nan_to_num(time_mean).ravel().astype(np.float32)
+    basis, field_basis = _pod(np.concatenate(u + last) - mean), _pod(np.concatenate(fields))
+    full = {"mean": mean, "basis": basis, "field_basis": field_basis}
+    full |= {"persists": np.float32(0), "history": np.float32(examples.history)}
+    gram, moments = 0.0, 0.0
+    for arguments, after in pairs(count):
+        x = _regressors(full, *arguments).astype(float)
+        gram, moments = gram + x.T @ x, moments + x.T @ ((after - mean) @ basis)
+
+    held_out = _validation_batch(examples, steps)
+    best: tuple[PyTree, float] = ({}, np.inf)
+    for weights in _truncations(full, np.asarray(gram), np.asarray(moments)):
+        missed = linear_forecast(weights, held_out.past, held_out.inputs, steps) - held_out.future
+        missed = np.where(np.isnan(held_out.future + held_out.past[:, -1:]), 0, missed)
+        error = np.nan_to_num(np.sqrt(np.mean(np.square(missed, dtype=float))), nan=np.inf)
+        if not best[0] or error < 0.95 * best[1]:  # a simpler model wins a near tie
+            best = weights, float(error)
+    return best
+
+
+def _truncations(full: PyTree, gram: np.ndarray, moments: np.ndarray) -> Iterator[PyTree]:
+    """The least-squares weights at ranks that double, each with several ridges."""
+    rank, field_rank, history = (
+        full["basis"].shape[1],
+        full["field_basis"].shape[1],
+        int(full["history"]),
+    )
+    for kept in sorted({min(2**power, rank) for power in range(12)}):
+        blocks = [start + np.arange(kept) for start in rank * np.arange(history)]
+        fields = rank * history + np.arange(min(2 * kept, field_rank))
+        rows = np.concatenate([*blocks, fields, np.arange(rank * history + field_rank, len(gram))])
+        own = gram[np.ix_(rows, rows)]
+        size = np.trace(own[:kept, :kept]) + 1e-30
+        for ridge in RIDGES:
+            # Only the modes are damped: a ridge on the constant would bias a steady drift.
+            damping = np.where(
+                np.arange(len(rows)) < kept * history + len(fields),
+                ridge * size,
+                1e-12 * gram[-1, -1],
+            )
+            operator = np.linalg.solve(own + np.diag(damping), moments[rows, :kept])
+            yield full | {
+                "basis": np.ascontiguousarray(full["basis"][:, :kept]),
+                "field_basis": np.ascontiguousarray(full["field_basis"][:, : len(fields)]),
+                "operator": operator.astype(np.float32),
+            }
+
+
+def _pod(x: np.ndarray) -> np.ndarray:
+    """The leading right singular vectors, as columns, down to the rounding of float32."""
+    x = x.astype(float)
+    is_tall = len(x) >= x.shape[1]
+    energies, vectors = np.linalg.eigh(x.T @ x if is_tall else x @ x.T)
+    most = min(MOST_RANK, max(16, BASIS_VALUES // max(1, x.shape[1])))
+    kept = np.flatnonzero(energies > 1e-13 * energies.max(initial=0))[::-1][:most]
+    basis = vectors[:, kept] if is_tall else x.T @ (vectors[:, kept] / np.sqrt(energies[kept]))
+    return basis.astype(np.float32)
+
+
+def _validation_batch(examples: Examples, steps: int) -> Batch:
+    most = max(2, min(32, VALIDATION_VALUES // (steps * examples.data.frame_values)))
+    windows = examples.splits.validation.tile(steps, max(1, steps // 4))
+    whole = examples.splits.validation.tile(steps)
+    return examples.read(subsample(whole if len(whole) >= most else windows, most), steps)
+
+
+def _flat(frames: HostFrames) -> np.ndarray:
+    return np.nan_to_num(frames.reshape(*frames.shape[:2], -1))
+
+
+def _arguments(past: np.ndarray, inputs: ByKind, step: int) -> tuple[np.ndarray, ...]:
+    """Those of `linear_step` after the weights, in the order in which a model is given them."""
+
+    def joined(*kinds: str) -> np.ndarray:
+        times = [
+            (kind, time)
+            for kind in kinds
+            for time in ((step, step + 1) if kind in IN_TIME else (0,))
+        ]
+        parts = [inputs[kind][:, time] for kind, time in times if kind in inputs]
+        return np.concatenate(parts, axis=-1).reshape(len(past), -1) if parts else past[:, 0, :0]
+
+    fields = np.nan_to_num(joined(STEADY, FORCING))
+    return past[:, -1], past[:, :-1] - past[:, -1:], fields, joined(PARAMETER, SIGNAL)
