@@ -31,14 +31,15 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 bench: $(VENV)/.bench
 	$(BIN)/python experiments/benchmark.py $(ARGS)
 
 verify: setup
-	$(BIN)/python experiments/verify.py $(ARGS)
+	$(BIN)/python experiments/inference/verify.py $(ARGS)
 
 # JAX would otherwise take most of the card's memory, and leave none for the peer.
 check-gpu: $(VENV)/.bench
-	$(BIN)/python experiments/check_gpu.py
+	$(BIN)/python experiments/core/check_gpu.py
 	XLA_PYTHON_CLIENT_PREALLOCATE=false $(BIN)/python experiments/benchmark.py --gpu operators $(ARGS)

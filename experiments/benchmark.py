@@ -10,8 +10,8 @@ from pathlib import Path
 import jax
 
 import imno_jax
+from imno_jax.core.devices import hardware
 from imno_jax.core.files import write_json
-from imno_jax.workflows.run import hardware
 
 PARTS = ("operators", "sizes", "solvers", "scaling", "models", "commands", "learning")
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from imno_jax import CASES
 from imno_jax.analysis.figures import draw_curves, panels
-from imno_jax.analysis.metrics import percent
+from imno_jax.core.errors import percent
 from imno_jax.core.files import read_json
 from imno_jax.workflows.papers import published
 

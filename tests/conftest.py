@@ -9,9 +9,14 @@ import pytest
 from hypothesis import settings
 
 import imno_jax
+from imno_jax.data.identity import identify
+from imno_jax.data.reading import as_config, open_data
+from imno_jax.training.problem import examine
 
 ROOT = Path(__file__).parent.parent
 TINY = {"width": 8, "modes": 6, "layers": 1, "windows": 1, "optimizer": "adam", "validations": 2}
+SMALL = TINY | {"radius": 1, "latent": 4, "encoder_modes": 3, "decoder_modes": 3, "long_run": 0}
+"""For the default model."""
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=12, database=None)
 settings.load_profile("seeded")
@@ -41,6 +46,30 @@ def drifting_waves(count=20, frames=9, shape=(32,), channels=1):
     step = np.exp(-0.3j * k.sum(0) - 0.02 * (k**2).sum(0))[..., None]
     u = [np.fft.ifftn(spectrum * step**t, axes=axes).real for t in range(frames)]
     return np.stack(u, axis=1).astype(np.float32)
+
+
+def walled_heat(basis=np.sin, count=20, frames=9, points=33, seed=0):
+    """Runs of the heat equation on (0, 1), both ends included: held at zero, or insulated."""
+    k, x, t = np.pi * np.arange(1, 6), np.linspace(0, 1, points), np.arange(frames)[:, None]
+    amplitudes = np.random.default_rng(seed).standard_normal((count, 1, 5))
+    return (amplitudes * np.exp(-0.004 * k**2 * t)) @ basis(np.outer(k, x))
+
+
+def reaction(count=20, frames=9, points=32, seed=0):
+    """A nonlinear field on a ring: u_t = 0.002 u_xx + u - u³, with frames 0.2 apart."""
+    u, k = smooth((points,), batch=count, seed=seed)[..., 0], 2 * np.pi * np.arange(points // 2 + 1)
+    runs = []
+    for _ in range(frames):
+        runs.append(u)
+        for _ in range(4):
+            u = np.fft.irfft(np.fft.rfft(u + 0.05 * (u - u**3)) * np.exp(-1e-4 * k**2))
+    return np.stack(runs, axis=1)[..., None].astype(np.float32)
+
+
+def examined(data, **settings):
+    """What a run would conclude from the data, as a `Problem`."""
+    config, arrays = as_config(data, settings)
+    return examine(*identify(open_data(config, arrays)), config)
 
 
 def flags(**settings):
@@ -115,5 +144,7 @@ def ks_run(scratch):
     """The default model, briefly trained on a case. Returns its folder."""
     workdir = scratch / "ks"
     small = {"width": 16, "modes": 12, "layers": 2, "radius": 1, "samples": 200, "frames": 11}
-    imno_jax.fit("ks_4pi", workdir, steps=400, windows=1, validations=3, **small)
+    imno_jax.fit(
+        "ks_4pi", workdir, steps=400, windows=1, validations=3, manifold={"steps": 100}, **small
+    )
     return workdir

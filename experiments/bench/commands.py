@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.timing import row, seconds
+from .timing import row, seconds
 
 PREDICT = "predict ks_4pi --overwrite --out out.h5 --input"
 COMMANDS = (

@@ -13,14 +13,15 @@ import numpy as np
 import torch
 from neuralop.models import FNO
 
-from bench.operators import with_single_gelus
-from bench.rehearsal import Rehearsal
-from bench.timing import row
 from imno_jax import Config
 from imno_jax.analysis.metrics import relative_l2
 from imno_jax.data.reading import open_data
-from imno_jax.training import loop
+from imno_jax.training.validation import held_out
 from imno_jax.workflows.papers import published
+
+from .operators import with_single_gelus
+from .rehearsal import Rehearsal
+from .timing import row
 
 CASES = ("burgers", "ks_4pi")
 LENGTHS = (500, 700, 1000, 1400, 2000, 2800, 4000)
@@ -44,8 +45,10 @@ def peer_run(problem, plan, frames, rate, duration):
     while (done := (time.perf_counter() - start) / duration) < 1:
         optimizer.param_groups[0]["lr"] = rate * min(done / 0.05, (1 - done) / 0.95)
         steps = LATE_WINDOW if done > LATE_FROM else 1
-        drawn = train.draw(0, updates * plan.batch, plan.batch, steps, first_frame=plan.first_frame)
-        rows = np.searchsorted(train.trajectories, drawn[:, :1])
+        drawn = train.draw(
+            0, updates * plan.batch, plan.batch, steps, first_frame=plan.config.first_frame
+        )
+        rows = np.searchsorted(train.runs, drawn[:, :1])
         windows = frames[rows, drawn[:, 1:] + np.arange(steps + 1)]
         after = windows[:, 1:].flatten(1)
         errors = (forecast(windows[:, 0], steps).flatten(1) - after).norm(dim=1)
@@ -54,10 +57,10 @@ def peer_run(problem, plan, frames, rate, duration):
         torch.nn.utils.clip_grad_norm_(peer.parameters(), 1.0)
         optimizer.step()
         updates += 1
-    truth, undo = loop.validation_frames(problem), problem.description.normalisation.undo
+    (past, truth, _), undo = held_out(problem.examples), problem.description.normalisation.undo
     with torch.no_grad():
-        ahead = forecast(torch.from_numpy(truth[:, 0].swapaxes(-1, -2)), problem.splits.horizon)
-    error = relative_l2(undo(ahead.numpy().swapaxes(-1, -2)), undo(truth[:, 1:])).mean()
+        ahead = forecast(torch.from_numpy(past[:, 0].swapaxes(-1, -2)), problem.splits.horizon)
+    error = relative_l2(undo(ahead.numpy().swapaxes(-1, -2)), undo(truth)).mean()
     return float(np.nan_to_num(error, nan=np.inf)), updates
 
 
@@ -68,14 +71,14 @@ def rows(cases=CASES):
         data, target = open_data(config.data), published(case)[40] / 100
         start = time.perf_counter()
         run = Rehearsal.of(data, config)
-        problem, plan, setup = run.problem, run.plan, time.perf_counter() - start
+        problem, plan, setup = run.job.problem, run.job.plan, time.perf_counter() - start
         for steps in LENGTHS:
-            done = run.train(steps)
-            taken, error = setup + done.seconds, done.best_errors[0]
+            state = run.train(steps)
+            taken, error = setup + state.progress.seconds, run.relative_l2(state)
             if error <= target:
                 break
         train = problem.splits.train
-        frames = problem.read(train.tile(len(train.frames) - 1), len(train.frames))
+        frames = problem.examples.frames(train.tile(data.frames - 1), data.frames)
         attempt = partial(peer_run, problem, plan, torch.from_numpy(frames.swapaxes(-1, -2)))
         trials = {rate: attempt(rate, SECONDS_PER_TRIAL)[0] for rate in RATES}
         rate, duration = min(trials, key=trials.get), PATIENCE * taken

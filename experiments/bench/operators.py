@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from neuralop.models import FNO
 
-from bench.models import products, training_step, untrained
-from bench.timing import compare
+from .models import products, training_step, untrained
+from .timing import compare
 
 WINDOW = 10
 UPDATES = 3

@@ -2,36 +2,51 @@
 
 from dataclasses import dataclass, replace
 
-from imno_jax.training import loop
-from imno_jax.training.checkpoints import State
-from imno_jax.training.feed import feed
-from imno_jax.training.plan import Plan, make_plan
-from imno_jax.training.problem import Problem, pose
-from imno_jax.training.updates import place
+import numpy as np
+
+from imno_jax.analysis.metrics import relative_l2
+from imno_jax.data.identity import identify
+from imno_jax.inference.streaming import stream_forecast
+from imno_jax.models.registry import model_class
+from imno_jax.models.stages import TRAINING
+from imno_jax.training.problem import examine
+from imno_jax.training.stages import Job, run_stages
+from imno_jax.training.state import Progress, State, of_seed
+from imno_jax.training.validation import held_out
+from imno_jax.workflows.building import Own, build
+
+TIMED_STEPS = 200
 
 
 @dataclass(frozen=True)
 class Rehearsal:
-    problem: Problem
-    plan: Plan
+    job: Job
     state: State
-    seconds_per_update: float
 
     @classmethod
     def of(cls, data, config):
-        """`config` has a single length of window."""
-        problem = pose(data, config)
-        params = problem.fresh_params(range(1))
-        plan = make_plan(problem, replace(config.train, steps=10**6))
-        state = loop.initial_state(problem.network, params, plan.config)
-        with feed(problem, plan) as windows, loop.one_blas_thread():
-            placed = replace(state, weights=place(state.weights))
-            compiled = loop.advance(problem.network, plan, placed, windows)
-            timed = loop.advance(problem.network, plan, compiled, windows).progress
-        seconds = timed.seconds - compiled.progress.seconds
-        return cls(problem, plan, state, seconds / (timed.step - compiled.progress.step))
+        """Everything up to the first update. `config` has a single length of window."""
+        problem = examine(*identify(data), config.data)
+        built = build(problem, config, Own(model_class(config.model.name)))
+        stages = built.job.stages
+        state = run_stages(built.job, built.state, id, stages[: stages.index(TRAINING)])
+        rehearsal = cls(built.job, State(state.params, Progress()))
+        rehearsal.train(1)
+        return rehearsal
+
+    def seconds_per_update(self):
+        return self.train(TIMED_STEPS).progress.seconds / TIMED_STEPS
 
     def train(self, steps):
-        """The progress of a whole run of `steps` updates."""
-        plan = replace(self.plan, steps=steps, stages=(replace(self.plan.stages[0], end=steps),))
-        return loop.train(self.problem, plan, self.state, save=id).progress
+        """The state after a whole training of `steps` updates."""
+        job = replace(self.job, plan=self.job.plan.shortened(steps))
+        return run_stages(job, self.state, id, [TRAINING])
+
+    def relative_l2(self, state):
+        """The papers' measure, on the validation forecasts of training."""
+        examples = self.job.problem.examples
+        past, future, inputs = held_out(examples)
+        params, undo = of_seed(state.params, 0), examples.description.normalisation.undo
+        pieces = stream_forecast(self.job.network, params, past, inputs, future.shape[1])
+        frames = np.concatenate([piece.frames for piece in pieces], axis=1)
+        return float(relative_l2(undo(frames), undo(future)).mean())

@@ -4,8 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from bench.models import training_step, untrained
-from bench.timing import compare
+from .models import training_step, untrained
+from .timing import compare
 
 BASE = {"grid": 256, "batch": 8, "horizon": 4}
 

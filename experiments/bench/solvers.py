@@ -13,12 +13,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bench.timing import compare, seconds
 from imno_jax import CASES
 from imno_jax.analysis.metrics import relative_l2
 from imno_jax.core.devices import map_batch
 from imno_jax.data.generation import solve
 from imno_jax.spectral import resample, sample
+
+from .timing import compare, seconds
 
 # For each case: the trajectories that are timed, and the grids that exponax may choose from.
 WORK = {

@@ -69,7 +69,7 @@ class Coordinate:
     @property
     def instants(self) -> np.ndarray:
         """The first run's times in a form that files can share: in seconds, from one epoch."""
-        start = 0.0
+        start: Any = 0.0
         if self.has_dates:
             import cftime
 
@@ -140,9 +140,7 @@ def describe_step(step: float, seconds: float | None) -> str:
     """A time step in words: "0.05", "6 hours" or "1 month"."""
     if seconds is None:
         return f"{step:g}"
-    for names, unit in reversed(SECONDS_IN.items()):
-        count = step * seconds / unit
-        if unit == 1 or (round(count) and abs(count - round(count)) < 1e-4):
-            break
-    name = names.split()[0]
-    return f"{count:.4g} {name[:-1] if round(count, 3) == 1 else name}"
+    counts = {names.split()[0]: step * seconds / unit for names, unit in SECONDS_IN.items()}
+    whole = [name for name, x in counts.items() if round(x) and abs(x - round(x)) < 1e-4]
+    name = whole[-1] if whole and counts["seconds"] >= 1 else "seconds"
+    return f"{counts[name]:.4g} {name[:-1] if round(counts[name], 3) == 1 else name}"

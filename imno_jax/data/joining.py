@@ -24,7 +24,8 @@ def join(files: Sequence[Trajectories], continue_runs: bool, states: bool) -> Tr
     parts = [data.first_part for data in files]
     chains: list[Chain] = []
     for _, group in groupby(parts, lambda part: (PurePath(part.name).parent, part.split)):
-        chains += _chained(list(group), states) if continue_runs else [(x,) for x in group]
+        together = list(group)
+        chains += _chained(together, states) if continue_runs else [(x,) for x in together]
     is_complex = sorted({channel for data in files for channel in data.layout.complex})
     data = replace(
         first,

@@ -23,6 +23,7 @@ def check_order(data: Trajectories) -> None:
     runs = np.arange(min(data.count, count))
     u = _standardised(data.read(np.outer(runs, [1, 0]), frames))
     space = "xy"[: data.ndim]
+    reason: str | None
     if _runs_are_frames(u):
         reason = "successive runs are as alike as successive frames"
         likely = axes.lstrip("n").replace("y", "z").replace("x", "y").replace("t", "x")
@@ -107,11 +108,11 @@ def _time_looks_like_space(u: np.ndarray) -> str | None:
         return walls
     if wraps_round(u, 1):
         return "time ends where it began, as periodic space does, and the last axis does not"
-    sums = u.mean(axis=1)
+    means = (u.mean(axis=1), np.trapezoid(u, axis=1) / (frames - 1))
+    drift = min(np.ptp(x, axis=-2).max() for x in means)
     if (
-        np.ptp(sums, axis=last - 1).max()
-        < 1e-3 * typical
-        < np.ptp(u.mean(axis=last), axis=1).max() / 100
+        last == u.ndim - 2
+        and drift < 1e-3 * typical < np.ptp(u.mean(axis=last), axis=1).max() / 100
     ):
         return "the mean over time is the same at every point, as a conserved mean would be"
     return None

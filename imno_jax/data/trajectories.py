@@ -21,6 +21,8 @@ Chain = tuple[Part, ...]
 """Parts that hold the same runs, one after another in time."""
 
 PIECE_VALUES = 2**23
+LARGEST = 9e36
+"""A larger value is a blow-up, or stands for one that was never written."""
 MOST_GAPS = 1e-3
 """The share of a frame that a file may mark as missing, beyond the points that always are."""
 
@@ -179,7 +181,7 @@ class Trajectories:
                 result[row, times, ..., first:last] = values if self.layout.complex else values.real
                 first = last
         result = replace(self.layout, transposed=False).inward(result, self.ndim)
-        for row in np.flatnonzero(~np.isfinite(result).reshape(len(result), -1).all(axis=1)):
+        for row in np.flatnonzero(~(np.abs(result) < LARGEST).reshape(len(result), -1).all(axis=1)):
             self.check_missing(result[row], *windows[row])
         return result
 
@@ -240,7 +242,7 @@ class Trajectories:
         gaps = (missing & ~missing.all(axis=0)).mean(axis=1)
         allowed = MOST_GAPS if any(x.marks_gaps for x in chain[0].fields) else 0
         flat = frames.reshape(len(frames), -1)
-        broken = (gaps > allowed) | missing.all(axis=1) | np.isinf(flat).any(axis=1)
+        broken = (gaps > allowed) | missing.all(axis=1) | (np.abs(flat) >= LARGEST).any(axis=1)
         if broken.any():
             frame = (start + np.argmax(broken)) * self.time_stride
             raise InputError(

@@ -63,6 +63,9 @@ def fast_forward_pieces(
         yield Forecast(frames[:, (-done - 1) % every : steps - done : every], {})
         done += CHECK_EVERY
 
+    def leap(gaps: np.ndarray, manifold: InertialManifold, point: Point) -> Any:
+        return jax.device_get(_leap(manifold, point, gaps, shape))
+
     shares = np.array_split(np.arange(count), min(count, jax.local_device_count()))
     points = [jax.tree.map(lambda x, rows=rows: np.asarray(x)[rows], point) for rows in shares]
     # An odd number of frames: transposing a power of two of them would thrash the cache.
@@ -70,9 +73,7 @@ def fast_forward_pieces(
     while (left := steps // every - done // every) > 0:
         gaps = np.where(np.arange(at_once) < left, every, 0).astype(np.int32)
         gaps[0] -= done % every
-        leaps = map_pieces(
-            lambda own, x, gaps=gaps: jax.device_get(_leap(own, x, gaps, shape)), manifold, points
-        )
+        leaps = map_pieces(partial(leap, gaps), manifold, points)
         points = [x for x, _ in leaps]
         yield Forecast(np.concatenate([frames[:, :left] for _, frames in leaps]), {})
         done += int(gaps.sum())

@@ -58,7 +58,7 @@ class InertialManifold:
     def split(self, u: ArrayLike, inputs: Named = None) -> tuple[States, States]:
         """u as its manifold part and its residual."""
         part = self.decode(*self.encode(u, inputs), np.shape(u)[1:-1])
-        return part, u - part
+        return part, jnp.asarray(u) - part
 
     def vector_field(self, h: ArrayLike) -> tuple[Latent, Phases]:
         """(ḣ, φ̇) at h."""

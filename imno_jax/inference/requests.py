@@ -15,7 +15,7 @@ from imno_jax.inference.card import Card
 from imno_jax.models.base import Model
 from imno_jax.models.rollout import MOST_TRIMMED_STEPS, Forecast
 from imno_jax.schema import codec
-from imno_jax.schema.description import CLOCKS, Description
+from imno_jax.schema.description import Description
 from imno_jax.spectral import Modes
 
 FAMILIAR = 0.05
@@ -42,13 +42,15 @@ class Request:
     ) -> Self:
         """From the user's arrays. `u0` may have a time axis, of which the last frames are used."""
         u0, history = as_array(u0), network.domain.history
-        past = u0[:, -history:] if u0.ndim == description.ndim + 3 else None
-        states = u0 if past is None else past.reshape(-1, *past.shape[2:])
-        states = codec.physical_states(description, states, network.domain.masked)
-        past = states.reshape(len(u0), -1, *states.shape[1:])
+        if u0.ndim == description.ndim + 3 and u0.shape[1]:
+            frames = [u0[:, time] for time in range(u0.shape[1])[-history:]]
+        else:
+            frames = [u0]
+        frames = [codec.physical_states(description, u, network.domain.masked) for u in frames]
+        past = frames[0].__array_namespace__().stack(frames, axis=1)
         shape = past.shape[2:-1]
         check_grid(description, network, shape)
-        named = codec.physical_inputs(description, inputs or {}, len(past), steps, shape)
+        named = codec.physical_inputs(description, inputs or {}, past.shape[0], steps, shape)
         request = cls(description, network, past, named)
         if not is_traced(past):
             request.check_values()
@@ -151,12 +153,17 @@ class Request:
             u = start[..., c].reshape(len(start), -1)
             is_steady = description.deviations is not None and not description.deviations[c]
             slack = np.ptp(valid["values"]) * (1e-3 if is_steady else FAMILIAR)
-            compare(f"values of {name}", u, *valid["values"], slack)  # type: ignore[call-arg]
-            compare(f"means of {name}", np.nanmean(u, axis=1, dtype=float), *valid["means"], slack)  # type: ignore[call-arg]
+            found = {"values": u, "means": np.nanmean(u, axis=1, dtype=float)}
+            for kind in ["values"] if is_steady else found:
+                low, high = valid[kind]
+                compare(f"{kind} of {name}", found[kind], low, high, slack)
         for spec in description.inputs:
-            if spec.name not in CLOCKS:
+            if not spec.period:
                 slack = 1e-3 * (spec.high - spec.low)
-                compare(spec.name, np.asarray(self.inputs[spec.name]), spec.low, spec.high, slack)
+                x = np.asarray(self.inputs[spec.name])
+                if x.ndim > 3:  # values under the mask have no effect
+                    x = np.where(np.isnan(start).any(axis=-1)[:, None, ..., None], np.nan, x)
+                compare(spec.name, x, spec.low, spec.high, slack)
 
 
 def check_grid(description: Description, network: Model, shape: Shape) -> None:

@@ -88,19 +88,19 @@ def from_header(header: Mapping[str, Any], own: Any = None) -> tuple[Model, Desc
         )
     if isinstance(own, nn.Module):
         own = type(own), vars(own)
-    cls, objects = own if isinstance(own, tuple) else (own or name, {})
+    given, objects = own if isinstance(own, tuple) else (own or name, {})
     if lacking := set(header["unstored_settings"]) - set(objects):
         raise InputError(
             f"A file cannot hold this model's {', '.join(sorted(lacking))}. Pass the module as it "
             "was made, with load(path, model=...)."
         )
     settings |= {key: objects[key] for key in header["unstored_settings"]}
-    cls = cls if isinstance(cls, type) else model_class(cls)
+    cls: Any = model_class(given) if isinstance(given, str) else given
     domain = Domain(**frozen(header["domain"]))
-    network = (
-        cls(domain, **settings) if issubclass(cls, Model) else build_own(cls, domain, settings)
-    )
-    return network, Description.from_json(header["description"])
+    description = Description.from_json(header["description"])
+    if issubclass(cls, Model):
+        return cls(domain, **settings), description
+    return build_own(cls, domain, settings), description
 
 
 def is_plain(value: Any) -> bool:

@@ -103,13 +103,6 @@ class Surrogate:
         """
         check_steps(steps, every=every)
         request = self.request(u0, steps, inputs)
-        check_steps(
-            steps,
-            request.start.size * request.start.dtype.itemsize
-            if isinstance(request.start.size, int)
-            else 0,
-            every,
-        )
         if is_traced(request.past, request.inputs, self):
             if fast_forward:
                 raise InputError("A fast-forward decides as it goes, so it cannot be transformed.")
@@ -117,6 +110,7 @@ class Surrogate:
             return self._outward(
                 jnp.concatenate([request.start[:, None], later], axis=1)[:, ::every]
             )
+        check_steps(steps, request.start.nbytes, every)
         frames, filled = (
             _aligned(
                 (len(request.start), steps // every + 1, *request.start.shape[1:]),

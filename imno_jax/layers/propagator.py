@@ -1,7 +1,7 @@
 """The linear part of a step, which is diagonal in Fourier space and covers every mode."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -29,7 +29,7 @@ class Drivers(NamedTuple):
 
     fields: Field
     values: Float[Array, "batch values"]
-    means: Float[Array, "batch drifting"]
+    means: Float[Array, "batch means"]
 
 
 class Regression(NamedTuple):
@@ -62,20 +62,21 @@ def means_and_units(domain: Domain, u: Field, values: Array) -> tuple[Means, Mea
     return means, jnp.stack(units, axis=-1), jnp.stack([*summary, *parameters], axis=-1)
 
 
-def drivers(
-    domain: Domain, means: Means, unit: Means, values: Array, fields: Field, memory: Field
-) -> Drivers:
+def drivers(domain: Domain, u: Field, values: Array, fields: Field, memory: Field) -> Drivers:
+    """The state times each parameter and its square makes the step a quadratic in parameters."""
+    means, unit, _ = means_and_units(domain, u, values)
+    powers = [p[:, None] ** n for p in values[:, : domain.parameters].T for n in (1, 2)]
     memory /= jnp.tile(unit, domain.history - 1)
-    return Drivers(
-        jnp.concatenate([memory, fields], axis=-1), values, means[:, list(domain.drifting)]
-    )
+    fields = jnp.concatenate([memory, fields, *((u - means) / unit * p for p in powers)], axis=-1)
+    means = means[:, list(domain.drifting)]
+    return Drivers(fields, values, jnp.concatenate([means, *(means * p for p in powers)], axis=-1))
 
 
 class Propagator(nn.Module):
     """û_k ↦ (A_k + B_k(m)) û_k + b_k + C_k d_k, where m is the sample's summary and d its drivers.
 
     A takes the stiff linear dynamics, so that the network need not. b is a steady forcing, present
-    only where it breaks no symmetry. With several channels or with parameters, an MLP gives B on
+    only where it breaks no symmetry. With several channels, an MLP gives B on
     the `low` modes: that is what learns waves whose speed differs between samples, such as sound.
 
     A, b and C start from a least-squares fit, and train in units of what that fit misses. In any
@@ -88,17 +89,17 @@ class Propagator(nn.Module):
     def setup(self) -> None:
         channels, zeros = self.domain.channels, nn.initializers.zeros
         counts = Modes.every(self.domain.periodic_shape).counts
-        shape = (*counts, 1, channels + 1 + _driver_count(self.domain), channels)  # A, b and C
+        shape = (*counts, 1, channels + 1 + driver_count(self.domain), channels)  # A, b and C
         fitted, learnt = (self.param(name, zeros, (2, *shape)) for name in ("fitted", "learnt"))
         self.affine = jax.lax.complex(*fitted + self.param("leeway", zeros, shape) * learnt)
         if self.domain.symmetric:
             self.velocity = self.param("velocity", zeros, (channels, self.domain.ndim))
-        if channels + self.domain.parameters > 1:
+        if channels > 1:
             self.correction = MLP((64, 64, 2 * channels**2), gain=0.0)
 
     def __call__(self, c: Coefficients, means: Summary) -> Coefficients:
         result = _apply(self.affine, c)
-        if self.domain.channels + self.domain.parameters > 1:
+        if self.domain.channels > 1:
             low = np.ix_(*self.low.axes)
             result = result.at[low].add(self.waves(c[low], means))
         return result
@@ -110,7 +111,7 @@ class Propagator(nn.Module):
     def force(self, given: Drivers) -> Coefficients | float:
         """b + C d, which a call leaves out."""
         domain = self.domain
-        if not (domain.asymmetric or _driver_count(domain)):
+        if not (domain.asymmetric or driver_count(domain)):
             return 0.0
         every = Modes.every(domain.periodic_shape)
         fields = every.forward(given.fields) if given.fields.shape[-1] else None
@@ -136,12 +137,13 @@ def _apply(matrices: Matrices, c: Coefficients) -> Coefficients:
     return sum(c[..., i, None] * matrices[..., i, :] for i in range(c.shape[-1]))  # type: ignore[return-value]
 
 
-def _driver_count(domain: Domain) -> int:
-    memory = domain.channels * (domain.history - 1)
-    return memory + domain.input_fields + domain.input_values + len(domain.drifting)
+def driver_count(domain: Domain) -> int:
+    states = domain.channels * (domain.history - 1 + 2 * domain.parameters)
+    means = len(domain.drifting) * (1 + 2 * domain.parameters)
+    return states + domain.input_fields + domain.input_values + means
 
 
-def _forces(domain: Domain, fields: Coefficients | None, given: Drivers) -> Coefficients:
+def _forces(domain: Domain, fields: Any, given: Drivers) -> Any:
     """What b and C multiply, in NumPy or in JAX, given the coefficients of the drivers' fields.
 
     A number can only force the modes that are constant along every symmetric axis.
@@ -177,7 +179,9 @@ def least_squares(
         ]
         velocity = _fit_velocity(domain, *map(np.concatenate, zip(*turns, strict=True)))
         weights["velocity"] = velocity / VELOCITY_UNIT
-    count, xx, xy, yy = 0, np.zeros(()), np.zeros(()), np.zeros(())
+    count = 0
+    xx: Any = 0
+    xy, yy = xx, xx
     for before, given, after, summary in pieces():
         shifts = np.asarray(summary)[:, : domain.channels] @ velocity
         y = transformed(after) * np.exp(-1j * modes.indices @ shifts.T)[..., None]

@@ -22,6 +22,13 @@ FROZEN, PER_MODE, MATRIX, OTHER = "frozen", "per mode", "matrix", "other"
 """The labels of weights. SOAP and Muon treat each matrix, and each mode's matrix, as a whole."""
 
 
+def weight_label(path: tuple[str, ...], ndim: int) -> str:
+    """The label that a trained weight's name and number of axes ask for."""
+    if path[-1] == "spectral" and ndim > 2:
+        return PER_MODE
+    return MATRIX if path[-1] in ("kernel", "lift", "spectral") and ndim > 1 else OTHER
+
+
 class Inputs(NamedTuple):
     """What a step is given beside the state, normalised. Absent parts have no channels.
 
@@ -120,11 +127,8 @@ class Model(nn.Module):
     @nn.nowrap
     def label(self, path: tuple[str, ...], ndim: int) -> str:
         """How the optimiser treats the weight at `path`, which has `ndim` axes."""
-        if path[0] in ("held", "bound") or set(path) & set(self.fixed):
-            return FROZEN
-        if path[-1] == "spectral" and ndim > 2:
-            return PER_MODE
-        return MATRIX if path[-1] in ("kernel", "lift", "spectral") and ndim > 1 else OTHER
+        is_frozen = path[0] in ("held", "bound") or set(path) & set(self.fixed)
+        return FROZEN if is_frozen else weight_label(path, ndim)
 
     @nn.nowrap
     def active_guards(self) -> tuple[str, ...]:

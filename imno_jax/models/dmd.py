@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from imno_jax.core.arrays import Field, Shape
+from imno_jax.core.arrays import Field, PyTree, Shape
 from imno_jax.models.base import Inputs, Model
 from imno_jax.models.linear import linear_step
 from imno_jax.models.stages import Fit, Stage
@@ -36,7 +36,7 @@ class DMD(Model):
             else []
         )
         memory = jnp.stack([flat(x) for x in (u, *earlier)], axis=1)[:, 1:]
-        weights = self.get_variable("params", "dmd")
+        weights: PyTree = self.get_variable("params", "dmd")
         with jax.default_matmul_precision("highest"):
             after = linear_step(weights, flat(u), memory, flat(inputs.fields), inputs.values)
         return jnp.moveaxis(after.reshape(u.shape[-2], *u.shape[:-2], u.shape[-1]), 0, -2)

@@ -53,7 +53,9 @@ def fit_guards(model: Model) -> Fit:
         domain, guards = model.domain, model.active_guards()
         params = {name: x for name, x in params.items() if name != "held"}
         if "held" in guards and data.held.any():
-            held = data.held if domain.held_points else data.held.all(domain.space, keepdims=True)
+            held = (
+                data.held if domain.held_points else np.min(data.held, domain.space, keepdims=True)
+            )
             params["held"] = held[..., None, :].astype(np.float32)
         if "bound" in guards:
             params["bound"] = fit_bound(domain, data.examples, params.get("bound"))

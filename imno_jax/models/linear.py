@@ -82,11 +82,12 @@ def fit_linear(examples: Examples, time_mean: np.ndarray, steps: int) -> tuple[P
 
     # A basis comes from the smaller of two eigenproblems: that of the points or of the snapshots.
     snapshots = count if points <= 1.5 * MOST_RANK else min(count, MOST_RANK)
-    u, fields, last = [], [], []
-    for (state, _, field, _), after in pairs(min(snapshots, max(16, 4 * SAMPLE_VALUES // points))):
-        u, fields, last = [*u, state], [*fields, field], [*last, after[:8]]
+    states, fields = [], []
+    for (u, _, field, _), after in pairs(min(snapshots, max(16, 4 * SAMPLE_VALUES // points))):
+        states += [u, after[:8]]  # with few frames, the last one counts too
+        fields.append(field)
     mean = np.nan_to_num(time_mean).ravel().astype(np.float32)
-    basis, field_basis = _pod(np.concatenate(u + last) - mean), _pod(np.concatenate(fields))
+    basis, field_basis = _pod(np.concatenate(states) - mean), _pod(np.concatenate(fields))
     full = {"mean": mean, "basis": basis, "field_basis": field_basis}
     full |= {"persists": np.float32(0), "history": np.float32(examples.history)}
     gram, moments = 0.0, 0.0

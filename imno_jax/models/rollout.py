@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Int
 
-from imno_jax.core.arrays import Field, Frames, PyTree, Shape
+from imno_jax.core.arrays import Field, Frames, HostFrames, PyTree, Shape
 from imno_jax.models.base import Extras, Inputs, Model
 from imno_jax.models.guards import guarded
 from imno_jax.schema.codec import ByKind
@@ -22,7 +22,7 @@ MOST_TRIMMED_STEPS = 20
 class Forecast(NamedTuple):
     """The frames after the initial state, and the model's extras, each as (batch, time, ...)."""
 
-    frames: Frames
+    frames: Any
     extras: Extras
 
 
@@ -74,7 +74,7 @@ def begin(model: Model, params: PyTree, past: Frames, inputs: ByKind = {}) -> Ca
     return carry._replace(state=_encode(model, params, carry, first_inputs(model, carry, inputs)))
 
 
-def start(model: Model, past: Frames) -> Carry:
+def start(model: Model, past: Frames | HostFrames) -> Carry:
     """A carry with no state yet."""
     shape = past.shape[2:-1]
     past = resample(jnp.asarray(past), model.working_shape(shape), first_axis=2)
@@ -94,7 +94,7 @@ def proceed(
     steady, by_step = _by_step(inputs, blocks * length, carry.past[-1].shape[:-2])
 
     def advance(carry: Carry, now: ByKind) -> tuple[Carry, PyTree]:
-        given = _inputs(model, carry, steady | now)
+        given = _inputs(model, carry, {**steady, **now})
         carry = carry._replace(state=call(model, params, "advance", carry.state, given))
         if model.decodes_blocks:
             return carry, carry.state
@@ -111,7 +111,7 @@ def proceed(
         return carry, (shown, extras | {"trimmed": trimmed[:, None]})
 
     def block(carry: Carry, during: ByKind) -> tuple[Carry, PyTree]:
-        given = _inputs(model, carry, steady | jax.tree.map(lambda x: x[0], during))
+        given = _inputs(model, carry, {**steady, **jax.tree.map(lambda x: x[0], during)})
         carry = carry._replace(state=_encode(model, params, carry, given))
         carry, outputs = _repeat(advance, carry, during, length)
         if model.decodes_blocks:
@@ -171,7 +171,7 @@ def blank(model: Model, batch: int, steps: int) -> tuple[Frames, ByKind]:
 def first_inputs(model: Model, carry: Carry, inputs: ByKind) -> Inputs:
     """What the first step is given."""
     steady, by_step = _by_step(inputs, 1, carry.past[-1].shape[:-2])
-    return _inputs(model, carry, steady | jax.tree.map(lambda x: x[0], by_step))
+    return _inputs(model, carry, {**steady, **jax.tree.map(lambda x: x[0], by_step)})
 
 
 def _by_step(inputs: ByKind, steps: int, shape: Shape) -> tuple[ByKind, ByKind]:

@@ -14,11 +14,11 @@ import numpy as np
 from imno_jax.core.arrays import Shape
 from imno_jax.core.checks import as_array, check_states, is_traced
 from imno_jax.core.errors import InputError, check_name, counted
-from imno_jax.schema.description import CLOCKS, IN_SPACE, IN_TIME, KINDS, Description, Input
+from imno_jax.schema.description import HARMONICS, IN_SPACE, IN_TIME, KINDS, Description, Input
 
 Named = Mapping[str, Any]
 """Inputs by name, each (batch, time, [*space,] components). A steady one has a single frame."""
-ByKind = dict[str, Any]
+ByKind = Mapping[str, Any]
 """Normalised inputs by kind, laid out in the same way."""
 
 
@@ -91,7 +91,7 @@ def _physical_input(
     )
     if x.ndim == len(one_run):
         x = x[None]
-    if x.ndim != len(one_run) + 1 or len(x) not in (1, batch) or np.iscomplexobj(x):
+    if x.ndim != len(one_run) + 1 or x.shape[0] not in (1, batch) or np.iscomplexobj(x):
         raise wrong
     x = x[:, : steps + 1] if timed else x[:, None]
     if x.shape[2:] != frame:
@@ -122,9 +122,10 @@ def inputs_to_network(description: Description, inputs: Named) -> ByKind:
     found: dict[str, list[Any]] = {kind: [] for kind in KINDS}
     for spec in description.inputs:
         x = inputs[spec.name]
-        if spec.name in CLOCKS:
-            angle = 2 * np.pi * x - np.float32([0, np.pi / 2])
-            x = x.__array_namespace__().cos(angle).astype(np.float32)
+        if spec.period:
+            turns = np.arange(1, HARMONICS + 1, dtype=np.float32)
+            xp, angles = x.__array_namespace__(), 2 * np.pi / spec.period * turns * x
+            x = xp.concat([xp.cos(angles), xp.sin(angles)], axis=-1).astype(np.float32)
         else:
             x = spec.normalisation.apply(x)
         found[spec.kind].append(

@@ -15,6 +15,7 @@ KINDS = (PARAMETER, SIGNAL, STEADY, FORCING)
 IN_TIME, IN_SPACE = (SIGNAL, FORCING), (STEADY, FORCING)
 CLOCKS = ("time_of_day", "time_of_year")
 """Signals that come from a time coordinate, as the share of the day or the year that has passed."""
+HARMONICS = 2
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,7 @@ class Input:
         kind: One of `KINDS`.
         normalisation: With an entry for each component.
         low, high: Its range in training.
+        period: For a signal that counts up and wraps round, as the hour does, the size of a turn.
     """
 
     name: str
@@ -95,6 +97,7 @@ class Input:
     normalisation: Normalisation
     low: float
     high: float
+    period: float | None = None
 
     @property
     def components(self) -> int:
@@ -102,8 +105,8 @@ class Input:
 
     @property
     def features(self) -> int:
-        """The numbers that a network sees of it. A clock is a sine and a cosine."""
-        return 2 if self.name in CLOCKS else self.components
+        """The numbers that a network sees of it. A clock is the sines and cosines of a turn."""
+        return 2 * HARMONICS if self.period else self.components
 
 
 @dataclass(frozen=True)

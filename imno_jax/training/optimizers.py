@@ -12,7 +12,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from imno_jax.core.arrays import PyTree
 from imno_jax.core.config import TrainConfig
 from imno_jax.core.errors import InputError
-from imno_jax.models.base import FROZEN, MATRIX, OTHER, PER_MODE
+from imno_jax.models.base import FROZEN, MATRIX, OTHER, PER_MODE, Model
 from imno_jax.training.soap import scale_by_soap
 
 Path = tuple[str, ...]
@@ -95,6 +95,10 @@ class Optimizer:
         return optax.chain(
             decay, optax.partition({MATRIX: for_matrices, OTHER: for_others}, labels)
         )
+
+
+def labels_of(network: Model, params: PyTree) -> dict[Path, str]:
+    return {path: network.label(path, x.ndim - 1) for path, x in flatten_dict(params).items()}
 
 
 def merged(trained: PyTree, frozen: PyTree) -> PyTree:

@@ -10,7 +10,7 @@ import numpy as np
 
 from imno_jax.core.arrays import PyTree
 from imno_jax.core.config import Config, DataConfig
-from imno_jax.core.errors import InputError, describe_shape, percent
+from imno_jax.core.errors import InputError, counted, describe_shape, percent
 from imno_jax.data.examples import Examples
 from imno_jax.data.identity import Identity
 from imno_jax.data.splits import Splits, split
@@ -111,9 +111,9 @@ def candidates(
     config: Config,
     history: int = 1,
 ) -> dict[str, Model]:
-    """The networks that are worth a trial, likeliest first. `history` is a proposal."""
+    """The networks that are worth a trial, simplest first. `history` is a proposal."""
     found: dict[str, Model] = {}
-    for frames in dict.fromkeys([history, 1] if history > 1 else [problem.domain.history]):
+    for frames in [1, history] if history > 1 else [problem.domain.history]:
         own = replace(problem, domain=replace(problem.domain, history=frames))
         try:
             networks = registry.candidates(cls, own.domain, settings, own.examples)
@@ -131,8 +131,8 @@ def candidates(
             jax.eval_shape(
                 lambda network=network: initialise(network, jax.random.key(0))
             )  # refuse bad settings now
-            words = [name] * (len(networks) > 1) + [f"a history of {frames}"] * (history > 1)
-            found[" with ".join(words)] = network
+            words = [name] * (len(networks) > 1) + [counted(frames, "frame")] * (history > 1)
+            found[" from ".join(words)] = network
     return found
 
 

@@ -15,7 +15,7 @@ from imno_jax.core.config import Config, TrainConfig
 from imno_jax.core.devices import announce, put
 from imno_jax.core.errors import DivergenceError
 from imno_jax.data.examples import Examples
-from imno_jax.models.base import FROZEN, Model
+from imno_jax.models.base import Model, weight_label
 from imno_jax.models.guards import fit_guards
 from imno_jax.models.rollout import initialise
 from imno_jax.models.stages import Descent, Fit, Stage, StageData
@@ -23,7 +23,7 @@ from imno_jax.training import validation
 from imno_jax.training.feed import feed
 from imno_jax.training.loop import Course, descend
 from imno_jax.training.losses import OwnLoss, WindowLoss
-from imno_jax.training.optimizers import Optimizer
+from imno_jax.training.optimizers import Optimizer, labels_of
 from imno_jax.training.plan import Phase, Plan
 from imno_jax.training.problem import Problem
 from imno_jax.training.state import State, of_seed, stacked
@@ -69,10 +69,7 @@ class Job:
         )
 
     def main_optimizer(self, params: PyTree) -> Optimizer:
-        labels = {
-            path: self.network.label(path, x.ndim - 1) for path, x in flatten_dict(params).items()
-        }
-        return Optimizer.of(labels, self.config.train, self.optimizer)
+        return Optimizer.of(labels_of(self.network, params), self.config.train, self.optimizer)
 
 
 def first_state(job: Job) -> State:
@@ -111,12 +108,10 @@ def _descend(job: Job, stage: Descent, state: State, save: Save) -> State:
         return state
     prefix, pool = objective.trains, jax.tree.map(put, objective.pool)
     labels = {
-        path: job.network.label(path[len(prefix) :], x.ndim - 1)
-        if path[: len(prefix)] == prefix
-        else FROZEN
+        path: weight_label(path, x.ndim - 1)
         for path, x in flatten_dict(state.params).items()
+        if path[: len(prefix)] == prefix and not set(path) & set(objective.fixed)
     }
-    labels |= {path: FROZEN for path in labels if set(path) & set(objective.fixed)}
 
     def windows(step: int) -> tuple[PyTree, np.ndarray]:
         rngs = (np.random.default_rng([seed, step]) for seed in job.seeds)

@@ -41,10 +41,17 @@ def held_out(examples: Examples) -> Batch:
 
 def validation_error(network: Model, params: PyTree, examples: Examples, batch: Batch) -> float:
     """`metrics.error`, on the training grid."""
-    own, steps = examples.description, batch.future.shape[1]
-    pieces = stream_forecast(network, params, batch.past, batch.inputs, steps)
-    frames = np.concatenate([piece.frames for piece in pieces], axis=1)
-    truth = np.where(np.isnan(batch.past[:, -1:]), np.nan, batch.future)
+    pieces = stream_forecast(network, params, batch.past, batch.inputs, batch.future.shape[1])
+    return _error(np.concatenate([piece.frames for piece in pieces], axis=1), examples, batch)
+
+
+def persistence_error(examples: Examples) -> float:
+    batch = held_out(examples)
+    return _error(batch.past[:, -1:], examples, batch)
+
+
+def _error(frames: np.ndarray, examples: Examples, batch: Batch) -> float:
+    own, truth = examples.description, np.where(np.isnan(batch.past[:, -1:]), np.nan, batch.future)
     errors = metrics.error(frames, truth, np.divide(own.deviations or 0, own.normalisation.scale))
     return float(np.minimum(errors, metrics.WORST_ERROR).mean())
 

@@ -53,14 +53,14 @@ def run(
         gather(True)  # every process has looked before the first one writes
 
         data, identity = identify(
-            open_as_trained(config.data, arrays, earlier and earlier.description)
+            open_as_trained(config.data, arrays, earlier.description if earlier else None)
         )
         if folder and earlier:
             if earlier.record["data"] != identity.fingerprint:
                 raise InputError(
                     f"{folder.path} holds a run on other data. Choose another workdir."
                 )
-            if finished := _finished(folder, own):
+            if finished := _finished(folder, config, own):
                 return finished
             if earlier.description and earlier.description.layout.descending is None:
                 identity = identity._replace(originals=None)  # format 1 did not look for copies
@@ -79,17 +79,16 @@ def run(
         return models[0], results
 
 
-def _finished(folder: Workdir, own: Own) -> tuple[Surrogate, dict[str, Any]] | None:
+def _finished(folder: Workdir, config: Config, own: Own) -> tuple[Surrogate, dict[str, Any]] | None:
     """The results of a finished run. If they are damaged, it scores its checkpoint again."""
     if not (folder.metrics.exists() and folder.report.exists() and folder.model.exists()):
         return None
     with suppress(InputError):
         model, results = load(folder.model, own.for_loading), read_json(folder.metrics)
-        if not model.card.verdict and model.config["data"]["source"]:  # format 1 had none
-            with suppress(InputError):
-                model = replace(
-                    model, card=replace(model.card, verdict=verdict(model, evaluate(model)))
-                )
+        if not model.card.verdict and config.data.source:  # format 1 had none
+            moved = {**model.config, "data": config.to_dict()["data"]}
+            scores = evaluate(replace(model, card=replace(model.card, config=moved)))
+            model = replace(model, card=replace(model.card, verdict=verdict(model, scores)))
         return model, results
     return None
 
@@ -98,9 +97,7 @@ def _located(data: DataConfig) -> DataConfig:
     """Absolute paths, so that `imno eval` finds the data from any folder."""
     names = ["folder", "validation", "test"] + ([] if data.source in CASES else ["source"])
     paths = {name: getattr(data, name) for name in names}
-    return replace(
-        data, **{name: str(Path(x).expanduser().resolve()) for name, x in paths.items() if x}
-    )  # type: ignore[arg-type]
+    return data.updated({key: Path(x).expanduser().resolve() for key, x in paths.items() if x})
 
 
 def _save(folder: Workdir | None, built: Built, state: State) -> None:

@@ -51,9 +51,10 @@ def test_bare_arrays(u, dtype, tmp_path):
         tmp_path / "a.npz",
         hdf5(tmp_path / "a b é.H5", **{"deep/u": u}),
     ]
-    expected = (u if u.shape[-1] <= 8 else u[..., None]).astype(np.float32)
+    expected = u if u.shape[-1] <= 8 else u[..., None]
     for found in [*map(read, paths), open_data(DataConfig(), u).load()]:
         np.testing.assert_array_equal(found, expected)
+        assert found.dtype == (np.float64 if "8" in dtype else np.float32)
 
 
 def test_one_long_trajectory_and_a_folder_of_them(tmp_path):
@@ -64,21 +65,24 @@ def test_one_long_trajectory_and_a_folder_of_them(tmp_path):
     np.testing.assert_array_equal(read(tmp_path / "run1.npy"), LINE[1:2])
     np.testing.assert_array_equal(read(tmp_path), LINE)
     npy(tmp_path / "run3.npy", LINE[0, :5, :, 0])
-    with pytest.raises(InputError, match=r"run0.npy has 7 frames.*run3.npy has 5 frames"):
+    with pytest.raises(InputError, match=r"5 to 7 frames.*data.frames to 5"):
+        read(tmp_path)
+    np.testing.assert_array_equal(read(tmp_path, frames=5), LINE[[0, 1, 2, 0], :5])
+    npy(tmp_path / "run4.npy", LINE[0, :, :9, 0])
+    with pytest.raises(InputError, match=r"run0.npy has u on 15 points.*run4.npy has u on 9"):
         read(tmp_path)
 
 
 def test_axes_can_be_named(tmp_path):
     path = npy(tmp_path / "a.npy", PLANE.transpose(1, 4, 0, 3, 2))
-    np.testing.assert_array_equal(read(path, axes="tcnyx"), PLANE)
+    np.testing.assert_array_equal(read(path, axes="tcnyx"), PLANE.swapaxes(2, 3))
     with pytest.raises(InputError, match="letter per axis"):
         read(path, axes="ntx")
 
 
-def test_several_fields_need_a_choice(tmp_path):
+def test_fields_on_one_grid_are_channels(tmp_path):
     path = hdf5(tmp_path / "a.h5", u=PLANE[..., 0], v=PLANE[..., 1])
-    with pytest.raises(InputError, match=r"u \(3, 7, 12, 20\), v .*data.fields"):
-        read(path)
+    np.testing.assert_array_equal(read(path), PLANE)
     with pytest.raises(InputError, match="Choose from: u, v"):
         read(path, fields="w")
     np.testing.assert_array_equal(read(path, fields="v,u"), PLANE[..., ::-1])
@@ -90,7 +94,7 @@ def test_coordinates_tell_the_axes_and_the_steps(tmp_path):
         tmp_path / "a.h5", u=u.transpose(2, 1, 0), t=t, x=np.arange(12) / 4, y=np.arange(20) / 2
     )
     data = open_data(DataConfig(str(path)))
-    np.testing.assert_array_equal(data.load(), PLANE[:1, ..., :1])
+    np.testing.assert_array_equal(data.load(), PLANE[:1, ..., :1].swapaxes(2, 3))
     assert (data.dt, data.spacing) == (0.25, (0.25, 0.5))
     # The classic KS and Burgers .mat files: space by time, with row and column vectors beside it.
     scipy.io.savemat(
@@ -112,7 +116,9 @@ def test_netcdf_dimensions_and_packing(tmp_path):
         for dimension, name in zip(file["w"].dims, scales, strict=True):
             file[name].make_scale(name)
             dimension.attach_scale(file[name])
-    np.testing.assert_allclose(read(tmp_path / "a.nc"), 5 + PLANE[..., :1], atol=6e-4)
+    np.testing.assert_allclose(
+        read(tmp_path / "a.nc"), 5 + PLANE[..., :1].swapaxes(2, 3), atol=6e-4
+    )
     with h5py.File(tmp_path / "a.nc", "r+") as file:
         file["w"][4, 2, 0, 0] = -9999
     with pytest.raises(InputError, match="trajectory 2, frame 4"):
@@ -172,7 +178,7 @@ def test_the_well(tmp_path):
             )
     data = open_data(DataConfig(str(tmp_path / "a.hdf5")))
     np.testing.assert_array_equal(data.load(), PLANE)
-    assert data.periodic == (1,) and "leaving out depth" in data.layout
+    assert data.periodic == (1,) and list(data.left_out) == ["depth"]
     both = read(tmp_path / "a.hdf5", fields="velocity,depth")
     np.testing.assert_array_equal(both[2, 5, :, 9, 2], PLANE[0, 0, :, 0, 0])
 
@@ -208,12 +214,12 @@ def with_value(value):
         ({"u": LINE[:, :1]}, "single frame"),
         ({"u": LINE[:0]}, "is empty"),
         ({"u": LINE[:1, :3]}, "too few to split"),
-        ({"u": LINE + 1j}, "not real numbers"),
+        ({"u": np.full((9, 9), b"a")}, "two axes of numbers"),
         ({"u": np.zeros((2, 3, 9, 9, 9))}, "not 3D"),
         ({"u": np.zeros((2, 3, 9, 9, 9, 1))}, "not 3D"),
         ({"u": np.zeros((50, 32, 2))}, "ambiguous.*data.axes"),
         ({"u": np.zeros((5, 9, 2, 32))}, "ambiguous.*data.axes"),
-        ({"u": np.zeros(30)}, "Time and space take two axes"),
+        ({"u": np.zeros(30)}, "Time and space take two axes of"),
         ({}, "holds nothing"),
         (
             {

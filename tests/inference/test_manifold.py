@@ -14,8 +14,6 @@ from imno_jax.analysis import dynamics, report
 from imno_jax.analysis.metrics import relative_l2
 from imno_jax.data.generation import trajectories
 from imno_jax.data.reading import open_data
-from imno_jax.models.plus import manifold_stage as reduction
-from imno_jax.training.problem import pose
 
 load = cache(imno_jax.load)
 
@@ -39,7 +37,7 @@ def test_ks_has_two_stable_waves_that_mirror_each_other_and_match_the_solvers():
 
 def test_the_report_of_a_trusted_manifold_shows_its_equilibria():
     model = load("ks_4pi")
-    page = "".join(report._manifold(model, *model.forecast(solved("ks_4pi", 400)[:, 0], 40)))
+    page = "".join(report._manifold(model, model.forecast(solved("ks_4pi", 400)[:, 0], 40)))
     assert "The equilibria, decoded." in page and "dimension is about 2," in page
 
 
@@ -56,8 +54,21 @@ def test_forced_nonlocal_burgers_has_two_sinks_and_a_saddle_at_any_mean():
 def test_the_manifold_follows_a_settled_state(case, frames):
     truth, manifold = solved(case, frames)[:, -21:], load(case).manifold
     assert relative_l2(manifold.rollout(truth[:, 0], 20)[:, 1:], truth[:, 1:]).max() < 0.005
-    part, residual = manifold.split(truth[:, 0])
-    assert distance(part + residual, truth[:, 0]) < 1e-6 < distance(part, truth[:, 0]) < 0.002
+    residuals = [
+        np.std(manifold.split(u)[1]) / u.std() for u in (truth[:, 0], solved(case, frames)[:, 0])
+    ]
+    assert residuals[0] < 0.002 < 0.01 < residuals[1]  # an initial state is far from the manifold
+
+
+def test_the_gradient_of_a_rollout_on_the_manifold_is_right():
+    manifold, u = load("ks_4pi").manifold, solved("ks_4pi", 400)[:, -1]
+
+    def energy(scale):
+        return manifold.rollout(scale * u, 3)[:, -1].var()
+
+    assert jax.grad(energy)(1.0) == pytest.approx(
+        float(energy(1.01) - energy(0.99)) / 0.02, rel=0.02
+    )
 
 
 def test_a_fast_forward_starts_as_the_full_model_and_ends_with_the_solver():
@@ -95,14 +106,8 @@ def test_koopman_eigenvalues_are_those_of_a_linear_equation_and_the_forecast_is_
     settings = TINY | {"dynamics": "koopman", "latent": 7, "encoder_modes": 4, "radius": 0}
     model = imno_jax.fit(drifting_waves(100), **settings, steps=1, manifold={"steps": 0})
     np.save(tmp_path / "long.npy", drifting_waves(100, frames=41))
-    config = (
-        Config()
-        .updated(model.config)
-        .updated({"manifold": {"steps": 600, "source": tmp_path / "long.npy"}})
-    )
-    model = replace(model, card=replace(model.card, config=config.to_dict()))
-    problem = pose(open_data(config.data, drifting_waves(100)), config)
-    trained = reduction.with_manifold(model, reduction.long_runs(problem, config, model))
+    own_runs = {"steps": 600, "source": tmp_path / "long.npy"}
+    trained = imno_jax.fit(drifting_waves(100), **settings, steps=1, manifold=own_runs)
 
     values, shapes = dynamics.modes(trained.manifold)
     for k in (1, 2, 3):
@@ -115,8 +120,9 @@ def test_koopman_eigenvalues_are_those_of_a_linear_equation_and_the_forecast_is_
     assert "runs of its own, of 41 frames" in trained.card.manifold
 
     # Fine-tuning starts from the trained dynamics, not from a fresh linear fit.
-    untrained = replace(trained.card, config=config.updated({"manifold.steps": 0}).to_dict())
-    again = reduction.with_manifold(replace(trained, card=untrained), problem)
+    trained.save(tmp_path / "model.npz")
+    schedule = {"steps": 1, "windows": 1, "optimizer": "adam", "manifold": {"steps": 0}}
+    again = imno_jax.fit(drifting_waves(100), start_from=tmp_path / "model.npz", **schedule)
     np.testing.assert_array_equal(dynamics.modes(again.manifold)[0], values)
 
 
@@ -126,8 +132,8 @@ def test_the_dimension_of_nonlocal_burgers_counts_its_two_driven_modes():
 
 @pytest.mark.parametrize(
     ("settings", "message"),
-    [({"model": "fno"}, "Only imno_plus"), ({"radius": 0}, "needs a case to solve")],
+    [({"model": "fno"}, "Only the default model"), ({"radius": 0}, "needs a case to solve")],
 )
 def test_long_runs_that_cannot_be_had_are_refused_before_training(settings, message):
     with pytest.raises(InputError, match=message):
-        imno_jax.fit(drifting_waves(), **TINY, **settings, steps=10**9, manifold={"frames": 99})
+        imno_jax.fit(drifting_waves(), **TINY, **settings, steps=10**6, manifold={"frames": 99})

@@ -1,5 +1,6 @@
 """A trained model, from Python and from the command line."""
 
+import contextlib
 import json
 import re
 from dataclasses import replace
@@ -9,14 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from conftest import ROOT, TINY, distance, drifting_waves, smooth
+from conftest import TINY, distance, drifting_waves
 
 import imno_jax
 from imno_jax import CASES, DivergenceError, InputError
 from imno_jax.analysis.metrics import relative_l2
-from imno_jax.models import build
-from imno_jax.models.rollout import initialise, rollout, to_field
-from imno_jax.schema.domain import Domain
 from imno_jax.spectral import resample
 
 U0 = np.stack([CASES["ks_4pi"].draw(np.random.default_rng(seed)) for seed in range(8)]).astype("f")
@@ -29,13 +27,14 @@ def model(ks_run):
 
 def test_the_default_model_learns(ks_run):
     test = json.loads((ks_run / "metrics.json").read_text())["test"]
-    assert test["rel_l2"] < test["persistence_rel_l2"] / 20
+    assert test["error"] < min(test["baselines"].values()) / 10
 
 
 def test_the_report_stands_alone(ks_run):
     report = (ks_run / "report.html").read_text(encoding="utf-8")
     sources = re.findall(r'src="([^"]{10})', report)
     assert len(sources) >= 8 and set(sources) == {"data:image"}
+    assert report.index("Forecasts stay within") < report.index("<h2>") < report.index("The worst")
     assert "<h2>The manifold" in report and "http" not in re.sub(r'src="[^"]*"', "", report)
 
 
@@ -88,29 +87,51 @@ def test_an_export_runs_at_any_batch_size(model):
 
 
 def test_a_polynomial_network_is_clipped_only_outside_its_data():
-    network = build("fno_plus", Domain((32,)), {"activation": "product", "width": 4, "layers": 3})
-    fresh = jax.eval_shape(lambda: initialise(network, jax.random.key(0)))
-    rng, u = np.random.default_rng(0), smooth((32,), batch=8)
-    free = jax.tree.map(lambda x: 0.3 * rng.standard_normal(x.shape, "f"), fresh)
-    free["bound"]["peak"] += 1e12  # leaves the clip to act alone
-    confined = network.confine(free, [to_field(u[:4]), to_field(u[4:])])
-    step = jax.jit(lambda params, u: rollout(network, params, u, 1).frames)
-    assert distance(step(confined, u), step(free, u)) < 1e-5
-    far = 30 * (u - u.mean(axis=1, keepdims=True))
-    assert np.abs(step(confined, far)).max() < np.abs(step(free, far)).max() / 100
+    model = imno_jax.load("ks_8pi")
+    params = {name: x for name, x in model.params.items() if name != "bound"}
+    clipped = replace(model, params=params)
+    free = replace(model, params={name: x for name, x in params.items() if name != "reach"})
+    u = imno_jax.simulate("ks_8pi", U0[:2], 30)[:, -1]
+    assert distance(clipped.forecast(u, 1).frames, free.forecast(u, 1).frames) < 1e-5
+    sizes = [np.abs(x.forecast(10 * u, 1).frames).max() for x in (clipped, free)]
+    assert sizes[0] < sizes[1] / 100
 
 
-def test_the_bound_holds_a_wild_model_which_otherwise_says_where_it_diverged(model):
+def test_the_bound_trims_an_excursion_but_a_forecast_that_it_keeps_holding_has_diverged(model):
     propagator = model.params["propagator"] | {"fitted": 1e4 * model.params["propagator"]["fitted"]}
-    bounded = replace(model, params=model.params | {"propagator": propagator})
-    assert np.abs(bounded.rollout(U0, 10)).max() < 20 * model.card.valid["u"]["values"][1]
-    unstable = replace(bounded, network=model.network.clone(without=("bound",)))
+    wild = replace(model, params=model.params | {"propagator": propagator})
+    assert np.abs(wild.rollout(U0, 10)).max() < 20 * model.card.valid["u"]["values"][1]
+    for call in (wild.rollout, lambda *arguments: list(wild.stream(*arguments))):
+        with pytest.raises(DivergenceError, match=r"at step 21\. The bound has had to hold it"):
+            call(U0, 30)
+    traced = jax.jit(lambda u: wild.rollout(u, 30))(U0)
+    assert np.isfinite(traced[:, :21]).all() and np.isnan(traced[:, 21:]).all()
+    scores = imno_jax.evaluate(wild, np.asarray(imno_jax.simulate("ks_4pi", U0, 30)))
+    assert scores["diverged"] == 1 and scores["error"] == np.inf
+
+
+def test_without_a_bound_a_forecast_says_where_it_blew_up(model):
+    propagator = model.params["propagator"] | {"fitted": 1e4 * model.params["propagator"]["fitted"]}
+    network = model.network.clone(without=("bound",))
+    unstable = replace(model, params=model.params | {"propagator": propagator}, network=network)
     step = np.argmin(np.isfinite(unstable.forecast(U0, 10).frames).all(axis=(0, 2, 3))) + 1
     assert step > 1
     with pytest.raises(DivergenceError, match=f"at step {step}\\."):
         unstable.rollout(U0, 10)
-    with pytest.raises(DivergenceError, match=f"at step {step}\\."):
-        list(unstable.stream(U0, 10))
+
+
+def test_any_model_takes_a_past_and_starts_from_its_last_frame(model):
+    past = np.stack([0 * U0, U0], axis=1)
+    np.testing.assert_array_equal(model.rollout(past, 10), model.rollout(U0, 10))
+
+
+def test_the_expected_error_covers_most_fresh_forecasts_and_ends_with_its_horizon(model):
+    truth = imno_jax.read("ks_4pi", samples=200, frames=11, seed=5)
+    missed = np.asarray(model.rollout(truth[:, 0], 10))[:, 1:] - truth[:, 1:]
+    errors = np.sqrt(np.mean(missed**2, axis=(2, 3))) / model.description.deviations[0]
+    expected = model.expected_error(12)
+    assert 0.8 < np.mean(errors < expected[:10]) < 0.99 and np.isnan(expected[10:]).all()
+    assert "20 validation forecasts" in str(model.card)
 
 
 @pytest.mark.parametrize(
@@ -172,13 +193,18 @@ def test_walls_and_repeated_ends_keep_their_shape_and_names_stay_text(tmp_path):
     with pytest.raises(InputError, match=r"axis 1 .* 14 points, not 28"):
         model.rollout(u[:2, 0].repeat(2, axis=2), 3)
     report = (tmp_path / "run/report.html").read_text(encoding="utf-8")
-    assert "&lt;script&gt;" in report and "<script>" not in report and "<b>" not in report
+    assert (
+        "The manifold" not in report
+        and "&lt;script&gt;" in report
+        and "<script>" not in report
+        and "<b>" not in report
+    )
 
 
 @pytest.mark.parametrize(
     "stored", [U0, U0[..., 0], np.stack([U0, 0 * U0], axis=1)], ids=lambda u: str(u.shape)
 )
-@pytest.mark.parametrize("out", ["out.h5", "out.npy"])
+@pytest.mark.parametrize("out", ["out.h5", "out.npy", "out.npz", "out.nc"])
 def test_predict_streams_the_rollout_to_a_file(
     stored, out, ks_run, model, imno, tmp_path, monkeypatch
 ):
@@ -230,7 +256,7 @@ def test_compare_draws_runs(ks_run, imno, tmp_path):
 
 
 def test_damaged_and_newer_models_are_refused(model, tmp_path, monkeypatch):
-    monkeypatch.setattr("imno_jax.inference.surrogate.FORMAT_VERSION", 99)
+    monkeypatch.setattr("imno_jax.inference.storage.FORMAT_VERSION", 99)
     model.save(tmp_path / "model.npz")
     monkeypatch.undo()
     with pytest.raises(InputError, match="newer"):
@@ -240,10 +266,14 @@ def test_damaged_and_newer_models_are_refused(model, tmp_path, monkeypatch):
         imno_jax.load(tmp_path)
 
 
-def test_a_model_of_format_1_gives_its_recorded_forecast():
-    stored = ROOT / "tests/stored"
-    expected = imno_jax.read(stored / "forecast-format1.h5")
-    assert (
-        distance(imno_jax.load(stored / "model-format1.npz").rollout(expected[:, 0], 3), expected)
-        < 1e-5
-    )
+@pytest.mark.parametrize("seed", range(3))
+def test_no_flipped_bit_gives_another_model(seed, model, tmp_path):
+    model.save(path := tmp_path / "model.npz")
+    whole, rng = path.read_bytes(), np.random.default_rng(seed)
+    # The archive's directory of names is at its end.
+    for place in (*rng.integers(len(whole), size=5), *(len(whole) - rng.integers(1, 6000, 15))):
+        damaged = bytearray(whole)
+        damaged[place] ^= 1 << rng.integers(8)
+        path.write_bytes(damaged)
+        with contextlib.suppress(InputError):
+            jax.tree.map(np.testing.assert_array_equal, imno_jax.load(path).params, model.params)

@@ -12,8 +12,8 @@ import imno_jax
 from imno_jax import CASES, Config, InputError
 from imno_jax.core.config import load_config_file
 from imno_jax.data.generation import trajectories
-from imno_jax.inference.surrogate import ZOO
-from imno_jax.models import build
+from imno_jax.inference.storage import ZOO
+from imno_jax.models.registry import build
 from imno_jax.workflows.papers import published
 
 
@@ -23,8 +23,6 @@ def test_each_card_agrees_with_its_config_file_and_its_results(name):
     card, results = model.card, ROOT / f"experiments/results/zoo/{name}-0.json"
     test = json.loads(results.read_text())["test"]
     assert card.errors[str(test["steps"])] == pytest.approx(test["rel_l2"])
-    for steps, error in published(name).items():
-        assert test["rel_l2_up_to_step"][steps - 1] < error / 100
     asked, used = (
         load_config_file(f"{ROOT}/experiments/configs/{name}.py"),
         Config().updated(card.config),
@@ -48,6 +46,7 @@ def test_a_shipped_model_keeps_its_error_on_fresh_trajectories(name):
     truth = trajectories(replace(case, frames=frames), 99, np.arange(2))
     scores = imno_jax.evaluate(model, truth, horizon=case.horizon)
     assert scores["median_rel_l2"] < 3 * list(model.card.errors.values())[-1]
+    assert scores["median_rel_l2"] < published(name)[scores["steps"]] / 100
 
 
 def test_a_warping_model_exports_at_any_batch_size():

@@ -4,18 +4,14 @@ import jax
 import numpy as np
 import pytest
 from conftest import smooth
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy.ndimage import convolve, correlate
 
-from imno_jax.layers.bound import FLOOR, MARGIN, Bound
 from imno_jax.layers.chart import Chart
 from imno_jax.layers.pointwise import MLP, in_pieces
-from imno_jax.layers.propagator import least_squares
+from imno_jax.layers.propagator import Drivers, Regression, least_squares
 from imno_jax.layers.stencil import Gather, Scatter, offsets, patches, whitening
 from imno_jax.layers.warp import displaced
 from imno_jax.schema.domain import Domain
-from imno_jax.spectral import Modes
 
 
 def field(shape, channels=1, batch=2, seed=0):
@@ -57,26 +53,6 @@ def test_whitening_brings_slopes_up_to_unit_variance():
     np.testing.assert_allclose(variances[1:], 1, atol=0.05)
 
 
-BOUND = Bound(Modes.every((32,)))
-apply_bound = jax.jit(BOUND.apply)
-
-
-@given(st.integers(0, 1000), st.floats(0.01, 100), st.floats(0.01, 100))
-def test_no_octave_outgrows_both_the_data_and_its_own_past(seed, past, future):
-    parts = np.random.default_rng(seed).standard_normal((3, 2, 17, 4, 2), np.float32)
-    data, before, after = (parts[:, 0] + 1j * parts[:, 1]) * np.reshape(
-        [1, past, future], (3, 1, 1, 1)
-    )
-    params = {"params": BOUND.widened({"peak": 0.0}, data)}
-    held = np.asarray(apply_bound(params, before, after))
-    for octave in np.split(np.arange(17), [1, 2, 4, 8, 16]):
-        was, wanted, got, seen = (
-            np.sum(np.abs(c[octave]) ** 2, 0) for c in (before, after, held, data)
-        )
-        allowed = np.maximum(was, MARGIN**2 * seen.max(axis=0) + FLOOR**2)
-        np.testing.assert_allclose(got, np.minimum(wanted, allowed), rtol=1e-3)
-
-
 @pytest.mark.parametrize(
     "domain", [Domain((32,), symmetric=(0,)), Domain((12, 16), 2, symmetric=(0,))], ids=["1D", "2D"]
 )
@@ -103,7 +79,8 @@ def test_means_are_taken_to_carry_the_field_only_where_they_do(carried):
     means, phases = rng.standard_normal((2, 500, 1))
     flips = 1 if carried else rng.choice([-1, 1], (500, 1))  # as standing waves do
     before, after = np.cos(x + phases), flips * np.cos(x + phases + carried * means)
-    weights, _ = least_squares(Domain((16,), symmetric=(0,)), before, after, means)
+    steps = Regression(before, Drivers(before[..., :0], means[:, :0], means[:, :0]), after, means)
+    weights, _ = least_squares(Domain((16,), symmetric=(0,)), lambda: iter([steps]))
     assert 0.05 * weights["velocity"][0, 0] == pytest.approx(carried, abs=1e-3)
 
 

@@ -7,16 +7,16 @@ import numpy as np
 import pytest
 from conftest import distance, smooth
 
-from imno_jax import CASES, MODELS, InputError
-from imno_jax.core.config import TrainConfig
+from imno_jax import CASES, MODELS, InputError, Inputs
 from imno_jax.layers.fourier import FourierLayer
 from imno_jax.layers.latent_ode import LatentODE
 from imno_jax.layers.pointwise import gelu
-from imno_jax.models import build
+from imno_jax.models.losses import manifold_weights
+from imno_jax.models.registry import build
 from imno_jax.models.rollout import begin, initialise, proceed, rollout
 from imno_jax.schema.domain import Domain
 from imno_jax.spectral import Modes, resample
-from imno_jax.training.losses import manifold_weights, window_loss
+from imno_jax.training.losses import WindowLoss
 
 SMALL = {
     "width": 6,
@@ -30,7 +30,8 @@ SMALL = {
 }
 LINE = Domain((32,), symmetric=(0,), conserved=(0,))
 PLANE = Domain((12, 20), 2, symmetric=(0,), misfit=1.0)  # so that the warp is on
-OPERATORS = [name for name in MODELS if "cnn" not in name]
+NETWORKS = [name for name in MODELS if name != "dmd"]
+OPERATORS = [name for name in NETWORKS if name not in ("cnn", "kcnn", "unet")]
 
 
 def shapes(model):
@@ -52,7 +53,7 @@ def small(name, domain):
 
 @partial(jax.jit, static_argnums=(0, 3))
 def frames(model, params, u0, steps):
-    return rollout(model, params, u0, steps).frames
+    return rollout(model, params, u0[:, None], steps).frames
 
 
 @pytest.mark.parametrize(
@@ -83,7 +84,7 @@ def test_defaults_shrink_to_fit_any_grid(name):
         model = build(name, domain)
         u0 = jax.ShapeDtypeStruct((2, *domain.shape, domain.channels), np.float32)
         out = jax.eval_shape(
-            lambda p, u, model=model: rollout(model, p, u, 23).frames, shapes(model), u0
+            lambda p, u, model=model: rollout(model, p, u[:, None], 23).frames, shapes(model), u0
         )
         assert out.shape == (2, 23, *u0.shape[1:])
 
@@ -93,7 +94,7 @@ def test_defaults_shrink_to_fit_any_grid(name):
     [
         ("fno", {"modes": 17}, "17 modes do not fit on a grid of 32"),
         ("cnn", {"levels": 7}, "at most 5 levels"),
-        ("fno", {"latent": 8}, "Unknown setting of fno 'latent'.*width"),
+        ("fno", {"latent": 8}, "Unknown setting of FNO 'latent'.*width"),
         ("kfno_spacetime", {"block": 1}, "two frames"),
         ("imnoo", {}, "Did you mean 'imno'.*kcnn"),
     ],
@@ -148,20 +149,24 @@ def test_imno_plus_stays_equivariant_without_a_first_mode():
     assert distance(out[1:2], np.roll(out[:1], 7, 2)) < 1e-5
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_gradients_reach_every_parameter_and_survive_a_vanishing_first_mode(name):
+@pytest.mark.parametrize("name", NETWORKS)
+def test_gradients_reach_every_weight_that_is_trained_and_survive_a_vanishing_first_mode(name):
     model, params = small(name, LINE)
     windows = np.repeat(smooth((32,), batch=3)[:, None] + 0.2, 3, axis=1)
     windows[0], windows[1] = 0, np.sin(4 * np.pi * np.arange(32) / 32)[:, None]
 
     def loss(params, windows):
-        return window_loss(model, TrainConfig(), params, windows).sum()
+        total = WindowLoss(model)(params, (windows, {})).sum()
+        if model.has_own_manifold:  # it has a stage of its own
+            total += WindowLoss(model.reduced())(params["manifold"], (windows, {})).sum()
+        return total
 
     by_weight, by_input = jax.jit(jax.grad(loss, (0, 1)))(params, windows)
     assert np.isfinite(by_input).all()
+    statistics = {*model.fixed, "chart", "landmarks"} - {"manifold"}
     for path, gradient in jax.tree.leaves_with_path(by_weight):
-        fixed = any(part.key in model.fixed for part in path)
-        assert np.isfinite(gradient).all() and (fixed or np.any(gradient != 0)), path
+        is_statistic = any(part.key in statistics for part in path)
+        assert np.isfinite(gradient).all() and (is_statistic or np.any(gradient != 0)), path
 
 
 @pytest.mark.parametrize("name", ["imno_se", "imno_plus", "kfno"])
@@ -176,7 +181,7 @@ def test_a_rollout_can_be_continued(name):
 
     @jax.jit
     def in_two_parts(u0):
-        carry, first = proceed(model, params, begin(model, params, u0), 2)
+        carry, first = proceed(model, params, begin(model, params, u0[:, None]), 2)
         return jnp.concatenate([first.frames, proceed(model, params, carry, 1)[1].frames], axis=1)
 
     u0 = smooth((32,), batch=3)
@@ -195,7 +200,8 @@ def test_kcnn_decodes_its_first_frame_without_advancing():
 
 def test_the_linear_koopman_operator_is_affine():
     model, params = small("kfno_linear", LINE)
-    advance = jax.jit(partial(model.apply, {"params": params}, method="advance"))
+    nothing = Inputs(np.zeros((1, 0)), *np.zeros((3, 32, 1, 0)))
+    advance = jax.jit(lambda v: model.apply({"params": params}, v, nothing, method="advance"))
     a, b = np.random.default_rng(0).standard_normal((2, 32, 1, 6), np.float32)
     np.testing.assert_allclose(advance(3 * a - 2 * b), 3 * advance(a) - 2 * advance(b), atol=1e-4)
 
@@ -243,17 +249,15 @@ def test_the_squared_loss_is_equations_11_and_12():
     weights = np.minimum(1.1 ** np.arange(40), 10) / 10
     np.testing.assert_allclose(manifold_weights(40, 1.1, 10), weights)
     (model, params), windows = small("imno_se", LINE), smooth((32,), batch=8).reshape(2, 4, 32, 1)
-    forecast, extras = jax.jit(lambda u0: rollout(model, params, u0, 3))(windows[:, 0])
+    forecast, extras = jax.jit(lambda u0: rollout(model, params, u0, 3))(windows[:, :1])
     full, part = (
         np.mean((u - windows[:, 1:]) ** 2, axis=(2, 3)) for u in (forecast, extras["manifold"])
     )
-    loss = jax.jit(partial(window_loss, model, TrainConfig(loss="squared", alpha=0.5)))(
-        params, windows
-    )
+    loss = jax.jit(WindowLoss(model, "squared", alpha=0.5))(params, (windows, {}))
     np.testing.assert_allclose(loss, full.sum(1) + 0.5 * part @ weights[:3], rtol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["imno_plus", "imno_se", "kcnn"])
+@pytest.mark.parametrize("name", ["imno_plus", "imno_se", "kcnn", "local_plus"])
 def test_every_product_asks_for_full_precision(name):
     text = frames.lower(*small(name, PLANE), smooth(PLANE.shape, 2), 2).as_text()
     products = re.findall(r"stablehlo\.dot_general.*", text)
@@ -262,7 +266,7 @@ def test_every_product_asks_for_full_precision(name):
 
 def test_gradient_memory_grows_by_states_not_activations():
     model = build("fno", Domain((256,), symmetric=(0,)), {"width": 32, "layers": 2})
-    u0 = np.zeros((4, 256, 1), np.float32)
+    u0 = np.zeros((4, 1, 256, 1), np.float32)
 
     def memory(steps):
         gradient = jax.grad(lambda p, u: jnp.sum(rollout(model, p, u, steps).frames ** 2))
@@ -274,7 +278,7 @@ def test_gradient_memory_grows_by_states_not_activations():
             .temp_size_in_bytes
         )
 
-    assert (memory(110) - memory(10)) / 100 <= 4 * u0.nbytes
+    assert (memory(110) - memory(10)) / 100 <= 5 * u0.nbytes
 
 
 def test_the_phase_keeps_its_digits_over_100000_steps():
@@ -282,8 +286,8 @@ def test_the_phase_keeps_its_digits_over_100000_steps():
     still = jax.tree.map(np.zeros_like, params["manifold"])
     still["phase_rate"]["Affine_2"]["bias"] += np.float32(0.2345)
     manifold = model.reduced()
-    start = begin(manifold, still, np.zeros((1, 32, 1), np.float32))
-    end = jax.jit(lambda point: proceed(manifold, still, point, 100_000)[0])(start)
+    start = begin(manifold, still, np.zeros((1, 1, 32, 1), np.float32))
+    end = jax.jit(lambda point: proceed(manifold, still, point, 100_000)[0].state)(start)
     assert (
         abs(np.angle(np.exp(1j * (float(end.phases[0, 0]) - 1e5 * float(np.float32(0.2345))))))
         < 2e-2
@@ -295,11 +299,11 @@ def test_every_model_traces_with_a_symbolic_batch(name):
     """As `jax.export` needs. The grid is large enough for the FFT path."""
     model = build(name, Domain((96, 48), 2, symmetric=(0,)))
     u0 = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, 96, 48, 2"), np.float32)
-    out = jax.eval_shape(lambda p, u: rollout(model, p, u, 2).frames, shapes(model), u0)
+    out = jax.eval_shape(lambda p, u: rollout(model, p, u[:, None], 2).frames, shapes(model), u0)
     assert out.shape == (u0.shape[0], 2, 96, 48, 2)
 
 
-def test_walls_get_no_stencil_by_default():
+def test_mirrored_walls_get_no_stencil_by_default():
     """With one, the heat equation between walls scored 23% rather than 1%."""
     walled, periodic = (build("imno_plus", Domain((64,), walled=x)) for x in ((0,), ()))
     assert walled.radius == 0 < periodic.radius

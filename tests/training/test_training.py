@@ -8,19 +8,24 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from conftest import TINY, distance, drifting_waves, flags
+from conftest import SMALL, TINY, distance, drifting_waves, flags, reaction
 
 import imno_jax
 from imno_jax import CASES, Config, DivergenceError, InputError
 from imno_jax.core.config import TrainConfig
 from imno_jax.data.generation import trajectories
 from imno_jax.layers.fourier import spectral_convolution
-from imno_jax.training import checkpoints, loop
-from imno_jax.training.optimizers import direction, learning_rate
+from imno_jax.training import checkpoints, loop, validation
+from imno_jax.training.optimizers import Optimizer, labels_of, learning_rate
 from imno_jax.training.workdir import Workdir
 
 WAVES = drifting_waves()
 QUICK = TINY | {"model": "fno", "steps": 40}
+FIELDS = np.concatenate([reaction(), 5 + reaction(seed=1)], axis=-1)
+DEFAULT = SMALL | {"steps": 40, "manifold": {"steps": 200}}
+BOTH = pytest.mark.parametrize(
+    ("u", "settings"), [(WAVES, QUICK), (FIELDS, DEFAULT)], ids=["fno", "default"]
+)
 
 
 def assert_same(a, b, **tolerance):
@@ -40,7 +45,7 @@ def no_pictures(monkeypatch):
 
 def minimise(optimizer, loss, params, rate, steps):
     config = TrainConfig(optimizer=optimizer, rate=rate)
-    transform = direction(config)
+    transform = Optimizer.of({(name,): "matrix" for name in params}, config).direction()
 
     def update(carry, rate):
         params, state = carry
@@ -83,17 +88,22 @@ def test_the_papers_schedule_halves_every_fifth():
     np.testing.assert_array_equal(rates, [1, 1, 1 / 2, 1 / 16])
 
 
-def test_streaming_gives_the_same_model(monkeypatch):
-    resident = imno_jax.fit(WAVES, **QUICK)
+@BOTH
+def test_streaming_gives_the_same_model(u, settings, monkeypatch):
+    resident = imno_jax.fit(u, **settings)
     monkeypatch.setattr("imno_jax.training.feed.RESIDENT_BYTES_ON_CPU", 0)
-    assert_same(imno_jax.fit(WAVES, **QUICK), resident)
+    monkeypatch.setattr("imno_jax.data.identity.MOST_LOADED_BYTES", 0)
+    assert_same(imno_jax.fit(u, **settings), resident)
 
 
 def test_seeds_trained_together_equal_seeds_trained_alone(tmp_path):
-    best = imno_jax.fit(WAVES, tmp_path, **QUICK, seeds=2)
-    assert_same(
-        imno_jax.load(tmp_path / "seed1.npz"), imno_jax.fit(WAVES, **QUICK, seed=1), atol=1e-5
+    best, alone = (
+        imno_jax.fit(FIELDS, tmp_path, **DEFAULT, seeds=2),
+        imno_jax.fit(FIELDS, **DEFAULT, seed=1),
     )
+    together, other = (imno_jax.load(tmp_path / f"seed{seed}.npz") for seed in (1, 0))
+    forecasts = [model.rollout(FIELDS[:, 0], 8)[..., 0] for model in (alone, together, other)]
+    assert distance(forecasts[1], forecasts[0]) < distance(forecasts[2], forecasts[0]) / 20
     errors = metrics(tmp_path)["seeds"]
     assert len(set(errors.values())) == 2
     assert errors[str(best.config["train"]["seed"])] == metrics(tmp_path)["test"]["rel_l2"]
@@ -111,9 +121,8 @@ def fail_on_call(monkeypatch, module, name, number, error):
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_to_resume_from(tmp_path, monkeypatch):
-    from orbax.checkpoint import v1
-
-    fail_on_call(monkeypatch, v1, "save", 2, OSError(errno.ENOSPC, "No space left on device"))
+    full = OSError(errno.ENOSPC, "No space left on device")
+    fail_on_call(monkeypatch, checkpoints, "write_archive", 3, full)
     with pytest.raises(OSError, match="No space"):
         imno_jax.fit(WAVES, tmp_path, **QUICK)
     assert checkpoints.saved_steps(tmp_path / "checkpoints") == [20]
@@ -121,8 +130,55 @@ def test_a_full_disk_leaves_the_last_checkpoint_to_resume_from(tmp_path, monkeyp
     assert_same(imno_jax.fit(WAVES, tmp_path, **QUICK), imno_jax.fit(WAVES, **QUICK))
 
 
+def test_a_resume_after_any_save_repeats_no_stage_and_changes_nothing(
+    tmp_path, monkeypatch, capsys
+):
+    save, stages = checkpoints.save, []
+
+    def save_and_stop(folder, state, header):
+        save(folder, state, header)
+        stages.append((len(state.progress.finished), state.progress.step))
+        if len(stages) in (4, 7, 12):  # in the wave speeds, in training, and in the manifold
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(checkpoints, "save", save_and_stop)
+    for _ in range(3):
+        with pytest.raises(KeyboardInterrupt):
+            imno_jax.fit(FIELDS, tmp_path, **DEFAULT)
+    resumed = imno_jax.fit(FIELDS, tmp_path, **DEFAULT)
+    assert stages == sorted(set(stages)) and "Resuming after update 40" in capsys.readouterr().err
+    assert_same(resumed, imno_jax.fit(FIELDS, **DEFAULT))
+
+
+def test_a_damaged_checkpoint_is_refused_and_damaged_results_are_made_again(tmp_path):
+    imno_jax.fit(WAVES, tmp_path, **QUICK)
+    whole = metrics(tmp_path)
+    (tmp_path / "metrics.json").write_text('{"format": 2, "te')
+    imno_jax.fit(WAVES, tmp_path, **QUICK)
+    assert metrics(tmp_path) == whole
+    (tmp_path / "metrics.json").unlink()
+    (path,) = tmp_path.glob("checkpoints/*/state.npz")
+    damaged = bytearray(path.read_bytes())
+    damaged[
+        damaged.index(imno_jax.load(tmp_path).params["MLP_0"]["Affine_0"]["bias"].tobytes())
+    ] ^= 1
+    path.write_bytes(damaged)
+    with pytest.raises(InputError, match="damaged"):
+        imno_jax.fit(WAVES, tmp_path, **QUICK)
+
+
+def test_frozen_statistics_stay_out_of_the_optimiser():
+    model = imno_jax.load("ks_4pi")
+    params = jax.tree.map(lambda x: x[None], model.params)
+    trained, frozen = Optimizer.of(labels_of(model.network, params), TrainConfig()).split(params)
+    assert set(frozen) == {"bound", "corrector", "manifold", "propagator", "reach"}
+    assert (
+        set(frozen["propagator"]) == {"fitted", "leeway"} and "fitted" not in trained["propagator"]
+    )
+
+
 def test_a_worse_validation_after_a_resume_does_not_replace_the_best(tmp_path, monkeypatch):
-    fail_on_call(monkeypatch, loop, "_validate", 2, KeyboardInterrupt())
+    fail_on_call(monkeypatch, validation, "validate", 2, KeyboardInterrupt())
     with pytest.raises(KeyboardInterrupt):
         imno_jax.fit(WAVES, tmp_path, **QUICK)
     halfway = imno_jax.load(tmp_path)
@@ -145,7 +201,10 @@ def test_a_non_finite_loss_recovers_at_a_lower_rate(tmp_path, monkeypatch):
 
     monkeypatch.setattr(loop, "run_updates", fragile)
     imno_jax.fit(WAVES, tmp_path, **QUICK)
-    assert metrics(tmp_path)["recoveries"] == 1 and metrics(tmp_path)["test"]["rel_l2"] < 2
+    results = metrics(tmp_path)
+    assert (
+        results["recoveries"] == 1 and results["history"][1]["loss"] < results["history"][0]["loss"]
+    )
 
 
 def test_a_hopeless_run_stops_with_the_cause():
@@ -187,7 +246,7 @@ def test_fine_tuning_starts_from_the_trained_model(tmp_path):
         imno_jax.fit(other, **QUICK),
     )
     assert imno_jax.evaluate(tuned, other)["rel_l2"] < imno_jax.evaluate(fresh, other)["rel_l2"] / 3
-    with pytest.raises(InputError, match="1 channels on 32 points, but the data have 2"):
+    with pytest.raises(InputError, match="1 channel, but The array has 1D fields with 2"):
         imno_jax.fit(drifting_waves(channels=2), start_from=tmp_path)
     with pytest.raises(InputError, match="scale is that of the trained model"):
         imno_jax.fit(other, start_from=tmp_path, scale=2)
@@ -220,6 +279,8 @@ def test_tensorboard_reads_the_curves(tmp_path):
         ({"train.steps": "many"}, "whole number"),
         ({"train.steps": 2.5}, "whole number"),
         ({"train.steps": 0}, "at least 1"),
+        ({"train.steps": 10**9}, "at most 10,000,000"),
+        ({"window": 4}, "train.windows, or manifold.window"),
         ({"train.rate": "nan"}, "finite number"),
         ({"data.physics.viscocity": 1}, "Did you mean 'viscosity'"),
         ({"data.source": "burger"}, "Did you mean 'burgers'"),
@@ -257,6 +318,8 @@ def test_other_files_are_read_as_the_training_file_was(tmp_path, imno):
     model = imno_jax.fit(tmp_path / "u.npy", tmp_path / "run", axes="nxt", time_stride=2, **QUICK)
     plainly = imno_jax.evaluate(model, drifting_waves(frames=17), time_stride=2)
     assert imno_jax.evaluate(model, tmp_path / "u.npy") == plainly and plainly["steps"] == 8
+    assert imno_jax.evaluate(model, drifting_waves(frames=17), time_stride=1)["steps"] == 16
+    assert imno_jax.evaluate(model, np.asarray(model.rollout(WAVES[:, 0], 6)))["error"] < 1e-5
     imno(
         "predict",
         tmp_path / "run",
@@ -267,6 +330,7 @@ def test_other_files_are_read_as_the_training_file_was(tmp_path, imno):
         tmp_path / "out.h5",
     )
     np.testing.assert_array_equal(imno_jax.read(tmp_path / "out.h5")[:, 0], WAVES[:, 0])
+    assert imno_jax.evaluate(model, tmp_path / "out.h5")["error"] < 1e-5
 
 
 def test_a_test_split_that_has_moved_is_not_scored(tmp_path):

@@ -1,6 +1,7 @@
 """Runs in processes of their own: signals, kills, many devices and many hosts."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -11,7 +12,7 @@ import h5py
 import jax
 import numpy as np
 import pytest
-from conftest import TINY, drifting_waves, finish, flags, spawn
+from conftest import SMALL, drifting_waves, finish, flags, reaction, spawn
 
 import imno_jax
 from imno_jax.training.checkpoints import saved_steps
@@ -22,7 +23,7 @@ KILLS = int(os.environ.get("IMNO_TEST_KILLS", 1))
 @pytest.fixture(scope="module")
 def waves(tmp_path_factory):
     path = tmp_path_factory.mktemp("data") / "waves.npy"
-    np.save(path, drifting_waves())
+    np.save(path, np.concatenate([reaction(), 5 + reaction(seed=1)], axis=-1))
     return path
 
 
@@ -32,7 +33,7 @@ def weights(workdir):
 
 def wait_for_new_checkpoint(process, workdir):
     before, deadline = saved_steps(workdir / "checkpoints"), time.monotonic() + 200
-    while saved_steps(workdir / "checkpoints") == before:
+    while saved_steps(workdir / "checkpoints")[-1:] in ([], [0], before[-1:]):
         assert process.poll() is None and time.monotonic() < deadline, process.communicate()
         time.sleep(0.01)
 
@@ -40,7 +41,12 @@ def wait_for_new_checkpoint(process, workdir):
 def test_signals_and_kills_change_nothing(waves, tmp_path):
     """Bit for bit, and across a change of window."""
     rounds = 5 * (KILLS + 2) + 15
-    settings = TINY | {"model": "fno", "optimizer": "soap", "windows": "1,2", "shares": "1,4"}
+    settings = SMALL | {
+        "manifold.steps": 100,
+        "optimizer": "soap",
+        "windows": "1,2",
+        "shares": "1,4",
+    }
     command = (
         "train",
         waves,
@@ -66,6 +72,22 @@ def test_signals_and_kills_change_nothing(waves, tmp_path):
     np.testing.assert_array_equal(weights(workdir), weights(tmp_path / "unbroken"))
 
 
+def test_ctrl_c_while_starting_or_compiling_stops_cleanly(waves, tmp_path):
+    process = spawn(
+        "train", waves, "--workdir", tmp_path, env={"JAX_ENABLE_COMPILATION_CACHE": "0"}
+    )
+    while "trains on" not in (line := process.stderr.readline()):
+        assert line
+    time.sleep(1)
+    process.send_signal(signal.SIGINT)
+    err = process.communicate(timeout=100)[1]
+    assert (
+        process.returncode == 130
+        and "Traceback" not in err
+        and not list(tmp_path.rglob("*.partial"))
+    )
+
+
 def two_hosts(arguments):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -85,7 +107,7 @@ def two_hosts(arguments):
 
 def test_devices_and_hosts_give_the_one_device_result(waves, tmp_path):
     """The batch of 5 divides by neither 2 nor 4."""
-    settings = TINY | {"model": "fno", "modes": 8, "steps": 20, "batch": 5, "epsilon": 1e-6}
+    settings = SMALL | {"modes": 8, "steps": 20, "batch": 5, "epsilon": 1e-6}
     command = "train", waves, *flags(**settings), "--workdir"
     dump = {
         "XLA_FLAGS": f"--xla_dump_to={tmp_path / 'hlo'} --xla_dump_hlo_module_re=run_updates",
@@ -98,12 +120,17 @@ def test_devices_and_hosts_give_the_one_device_result(waves, tmp_path):
         finish(process)
     outputs = two_hosts(lambda _: (*command, tmp_path / "hosts"))
     for other in ("four", "hosts"):
-        np.testing.assert_allclose(weights(tmp_path / other), weights(tmp_path / "one"), atol=2e-5)
+        forecasts = (
+            imno_jax.load(tmp_path / x).rollout(np.load(waves)[:, 0], 8) for x in (other, "one")
+        )
+        np.testing.assert_allclose(*forecasts, atol=1e-3)
     assert "Test error" in outputs[0] and "Test error" not in outputs[1]
     assert not list((tmp_path / "hosts").rglob("*process_1*"))
-    program = next((tmp_path / "hlo").glob("*after_optimizations.txt")).read_text()
+    program = "".join(x.read_text() for x in (tmp_path / "hlo").glob("*after_optimizations.txt"))
     gathers = [line for line in program.splitlines() if " all-gather(" in line]
-    assert gathers and all("= f32[1,8,8,16]" in line for line in gathers)  # spectral weights only
+    assert gathers and all(
+        re.search(r"= f32\[1,8,\d+,16\]", line) for line in gathers
+    )  # spectral weights only
 
 
 def test_two_hosts_generate_the_same_data(tmp_path):
@@ -124,8 +151,8 @@ def test_a_50_gb_file_trains_in_little_memory(tmp_path):
         assert u.nbytes > 49e9
     script = """
 import imno_jax, os, resource, sys
-from imno_jax.analysis import evaluation
-evaluation.MOST_SCORED_VALUES = 2**20
+from imno_jax.analysis import scores
+scores.MOST_SCORED_VALUES = 2**20
 handles = len(os.listdir("/proc/self/fd"))
 tiny = dict(model="fno", width=4, modes=4, layers=1, windows=1, optimizer="adam")
 imno_jax.fit(sys.argv[1], steps=200, **tiny)

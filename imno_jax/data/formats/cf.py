@@ -62,8 +62,7 @@ def dimension_names(array: Any) -> tuple[str, ...]:
 def decoder(array: Any) -> tuple[Callable[[np.ndarray], np.ndarray], bool]:
     """A function from stored values to real ones, and whether there is a code for a missing one."""
     attrs, encoding = attributes(array), getattr(array, "encoding", {})
-    packing = {key: np.ravel(attrs[key]) for key in PACKING if key in attrs}
-    packing = {key: x[0] if x.size == 1 else x for key, x in packing.items()}
+    packing: dict[str, Any] = {key: np.squeeze(attrs[key])[()] for key in PACKING if key in attrs}
     if "_Unsigned" in packing:
         packing["_Unsigned"] = str(packing["_Unsigned"]).lower()
     codes = [(attrs | encoding).get(key) for key in ("_FillValue", "missing_value")]

@@ -1,5 +1,6 @@
 """What the formats share: the user's options, and putting arrays together as runs."""
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -106,7 +107,9 @@ def assemble(
     space = "xy" if sizes["y"] > 1 else "x"
     known = {a: x for a, x in coordinates.items() if a in sizes and len(x) == sizes[a]}
     unused = {
-        name: f"a {x.kind} of shape {x.shape}; name it in data.inputs or data.fields to use it"
+        name: f"a {x.kind} of shape {x.shape}, which data.inputs or data.fields can name"
+        if math.prod(x.shape) > 1
+        else "a single number"
         for name, x in variables.items()
         if name not in (*chosen, *(x.name for x in inputs.values()))
     }

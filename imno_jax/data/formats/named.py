@@ -40,7 +40,9 @@ def read_named(source: Source, stored: Mapping[str, Any], format: str) -> Trajec
     for name, array in arrays.items():
         if name in asked or name not in (*used, *bounds, *field.dims):
             found = [field.axes] if name == field.name else _axes_beside(source, name, array, field)
-            if len(found) == 1 and array.dtype.kind in "biufc" and array.size:
+            if name not in others:
+                left_out[name] = "a further coordinate"
+            elif len(found) == 1 and array.dtype.kind in "biufc" and array.size:
                 variables[name] = variable(source, name, array, found[0], keys[name])
             elif name in asked:
                 raise _misfit(source, name, array, found, field)
@@ -77,12 +79,13 @@ def read_named(source: Source, stored: Mapping[str, Any], format: str) -> Trajec
 
 def read_matlab(source: Source, arrays: dict[str, np.ndarray]) -> Trajectories:
     """The FNO paper's files keep the first frame in `a` and the rest, time last, in `u`."""
-    if structs := [key for key, x in arrays.items() if x.dtype.kind in "VO"]:
-        if not any(min(x.shape, default=0) > 1 for x in arrays.values() if x.dtype.kind in "iufc"):
-            raise InputError(
-                f"{source.name} keeps its data in a MATLAB struct or cell, {structs[0]}. Save the "
-                f"arrays themselves: save('data.mat', '-struct', '{structs[0]}')."
-            )
+    structs = [key for key, x in arrays.items() if x.dtype.kind in "VO"]
+    matrices = [x for x in arrays.values() if x.dtype.kind in "iufc" and min(x.shape) > 1]
+    if structs and not matrices:
+        raise InputError(
+            f"{source.name} keeps its data in a MATLAB struct or cell, {structs[0]}. Save the "
+            f"arrays themselves: save('data.mat', '-struct', '{structs[0]}')."
+        )
     if source.fields in (None, ("u",)) and {"a", "u"} <= set(arrays) - set(source.inputs or ()):
         a, u = arrays["a"], arrays["u"]
         if u.shape[: a.ndim] == a.shape and not (source.fields and source.axes):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -110,12 +111,14 @@ def _npz(path: Path, output: Output) -> Iterator[Write]:
         whole[run : run + len(frames), time : time + frames.shape[1]] = frames
 
     yield write
-    arrays = {
+    arrays: dict[str, Any] = {axis: x.values[0] for axis, x in output.space.items()}
+    if not output.stride:
+        arrays["t"] = output.time.values[0, :-1]
+    arrays |= {
         field.name: x if x.shape[-1] > 1 else x[..., 0] for field, x in _by_field(output, whole)
     }
-    arrays |= {axis: x.values[0] for axis, x in output.space.items()}
     with path.open("wb") as file:
-        np.savez(file, **({} if output.stride else {"t": output.time.values[0, :-1]}), **arrays)
+        np.savez(file, **arrays)
 
 
 @contextmanager

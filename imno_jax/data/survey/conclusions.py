@@ -15,7 +15,7 @@ from imno_jax.data.survey.boundaries import PERIODIC, Boundary, boundaries
 from imno_jax.data.survey.tally import Moments, Tally, tally
 from imno_jax.data.trajectories import Trajectories
 from imno_jax.schema.codec import to_network
-from imno_jax.schema.description import KINDS, Description, Input, Normalisation
+from imno_jax.schema.description import CLOCKS, KINDS, Description, Input, Normalisation
 from imno_jax.schema.domain import Domain
 
 NOTABLE_NOISE = 1e-3
@@ -66,9 +66,7 @@ def survey(data: Trajectories, part: Split, config: DataConfig) -> Survey:
         lengths=data.spacing and tuple(np.multiply(data.spacing, inner).tolist()),
         time_unit=data.time_unit,
         layout=data.layout,
-        inputs=tuple(
-            _input(name, kind, found.inputs[name]) for name, kind in data.input_kinds.items()
-        ),
+        inputs=tuple(_input(name, kind, found) for name, kind in data.input_kinds.items()),
         deviations=tuple(np.where(is_steady, 0, deviation).tolist()),
         noise=float(noise * (noise > NOTABLE_NOISE)) if config.noise is None else config.noise,
         standardised=data.standardised,
@@ -84,7 +82,7 @@ def survey(data: Trajectories, part: Split, config: DataConfig) -> Survey:
     conserved, end_weight, conservation = _conservation(
         found, edges, fluctuations, description, config
     )
-    first_means = np.concatenate([x[:, 0, *[0] * data.ndim] for x in found.means])
+    first_means = np.concatenate([x[:, 0] for x in found.means_with([0] * data.ndim)])
     first_sizes = np.concatenate([x[:, 0] for x in found.sizes]) / units.scale
     counts = [sum(x.features for x in description.inputs if x.kind == kind) for kind in KINDS]
     domain = Domain(
@@ -105,7 +103,7 @@ def survey(data: Trajectories, part: Split, config: DataConfig) -> Survey:
         fluctuations=tuple((fluctuations / units.scale).tolist()),
     )
 
-    means = np.concatenate([x[:, :, *[0] * data.ndim].reshape(-1, channels) for x in found.means])
+    means = np.concatenate([x.reshape(-1, channels) for x in found.means_with([0] * data.ndim)])
     ranges = {
         name: {
             "values": [float(low[c]), float(high[c])],
@@ -124,9 +122,11 @@ def survey(data: Trajectories, part: Split, config: DataConfig) -> Survey:
         )
     for index, x in enumerate(description.inputs):
         findings[f"Input {index}"] = f"{x.name}: a {x.kind}, {describe_range(x.low, x.high)}"
+        if x.period:
+            findings[f"Input {index}"] += f"; it wraps round, with a period of {x.period:.4g}"
     if domain.masked:
         findings["Mask"] = (
-            f"{percent(np.mean(found.missing))} of the values are missing, and stay NaN"
+            f"{percent(float(np.mean(found.missing)))} of the values are missing, and stay NaN"
         )
     if domain.held_points:
         count = counted(int(held[..., ~is_steady].sum()), "value")
@@ -151,9 +151,13 @@ def _normalisation(moments: Moments) -> Normalisation:
     return Normalisation(tuple(mean.tolist()), tuple(scale.tolist()))
 
 
-def _input(name: str, kind: str, moments: Moments) -> Input:
-    *_, low, high = moments.total()
-    return Input(name, kind, _normalisation(moments), float(low.min()), float(high.max()))
+def _input(name: str, kind: str, found: Tally) -> Input:
+    *_, low, high = found.inputs[name].total()
+    period = statistics.period(np.concatenate(found.signals.get(name, [[]])))
+    if name in CLOCKS and low.min() >= 0 and high.max() <= 1:  # it may not have wrapped round yet
+        period = 1.0
+    units = _normalisation(found.inputs[name])
+    return Input(name, kind, units, float(low.min()), float(high.max()), period)
 
 
 def _conservation(
@@ -161,16 +165,23 @@ def _conservation(
 ) -> tuple[tuple[int, ...], float, list[str]]:
     """The conserved channels, the weight of a point at a wall in their means, and the evidence."""
 
+    # A large steady pattern, such as land filled with zeros, says nothing of what may change.
+    changes = np.sqrt(np.mean(found.change**2, axis=tuple(range(data.ndim))))
+    sizes = np.where(changes > 0, np.minimum(sizes, changes), sizes)
+
     def drift(on_the_wall: bool) -> np.ndarray:
         halved = [int(x.repeats_end if x.kind == PERIODIC else on_the_wall) for x in edges]
-        return statistics.mean_drift([x[:, :, *halved] for x in found.means]) / sizes
+        return statistics.mean_drift(found.means_with(halved)) / sizes
 
     on_the_wall = bool(np.log(drift(True) + 1e-9).sum() < np.log(drift(False) + 1e-9).sum())
     drifts = drift(on_the_wall)
     conserved = drifts < statistics.CONSERVED_DRIFT + 1.5 * data.noise / np.sqrt(
         np.prod(data.shape)
     )
-    evidence = [f"it moves by {percent(x)} of the fluctuations" for x in drifts]
+    evidence = [
+        f"it moves by {percent(x) if x > 1e-6 else 'under 0.0001%'} of the fluctuations"
+        for x in drifts
+    ]
     if config.conserved is not None:
         for name in config.conserved:
             check_name(name, data.channels, "channel in data.conserved")

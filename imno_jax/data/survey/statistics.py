@@ -65,6 +65,16 @@ def white_noise(lines: Lines) -> np.ndarray:
     return np.where(high > 0.85 * low, high, 0)
 
 
+def period(changes: np.ndarray) -> float | None:
+    """The period of a signal with these changes, if it rises evenly and then wraps round."""
+    rises, falls = changes[changes >= 0], changes[changes < 0]
+    if not 0 < 2 * len(falls) < len(rises):
+        return None
+    turn = float(rises.mean() - falls.mean())
+    is_even = max(np.ptp(rises), np.ptp(falls)) < 1e-3 * rises.mean()
+    return turn if is_even else None
+
+
 def proportional_floors(means: np.ndarray, sizes: np.ndarray) -> tuple[tuple[float, ...], ...]:
     """`Domain.floors` for channels whose fluctuations grow with their mean, from (runs, channels).
 

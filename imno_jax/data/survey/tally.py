@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -57,6 +58,7 @@ class Tally:
         change, early_change: The most that each point changes in a window, and in the first half of
             a run.
         outside, missing: The points that are ever missing, and the share of values that are.
+        signals: The change of each scalar signal in each step.
         sums, counts: Of the values at each point.
         starts, later: A few first frames of runs, and a few frames after them.
     """
@@ -69,12 +71,18 @@ class Tally:
     lines: list[list[Lines]]
     values: Moments = field(default_factory=Moments)
     inputs: dict[str, Moments] = field(default_factory=dict)
+    signals: dict[str, list[np.ndarray]] = field(default_factory=dict)
     means: list[np.ndarray] = field(default_factory=list)
     sizes: list[np.ndarray] = field(default_factory=list)
     starts: list[np.ndarray] = field(default_factory=list)
     later: list[np.ndarray] = field(default_factory=list)
     missing: list[float] = field(default_factory=list)
     frames: int = 0
+
+    def means_with(self, halved: list[int]) -> list[np.ndarray]:
+        """The means as (window, time, channels), with half weight at the ends of some axes."""
+        index: tuple[Any, ...] = (slice(None), slice(None), *halved)
+        return [x[index] for x in self.means]
 
 
 def tally(data: Trajectories, part: Split) -> Tally:
@@ -96,6 +104,8 @@ def tally(data: Trajectories, part: Split) -> Tally:
         check_finite_inputs(inputs, missing.any(axis=(1, -1)))
         for name, values in inputs.items():
             found.inputs.setdefault(name, Moments()).add(values)
+            if values.shape[1:] == (length, 1):
+                found.signals.setdefault(name, []).append(np.diff(values, axis=1).ravel())
         for axis, lines in enumerate(found.lines):
             lines.append(lines_along(frames, axis, math.ceil(share * MOST_LINES)))
         rows = np.searchsorted(part.runs, windows[:, 0])

@@ -137,7 +137,7 @@ class FNOPlus(Model):
         c = self.every.forward((u - mean) / unit)
         if "propagator" in self.without:
             return jnp.concatenate([c, c], axis=-1)
-        force = self.propagator.force(drivers(self.domain, mean, unit, *inputs[:3]))
+        force = self.propagator.force(drivers(self.domain, u, *inputs[:3]))
         pair = jnp.concatenate([c, self.propagator(c, summary) + force], axis=-1)
         return self.every.shift(pair, self.propagator.drift(summary))
 

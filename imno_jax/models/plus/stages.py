@@ -12,7 +12,13 @@ from jax import Array
 from imno_jax.core.arrays import Field, PyTree, Shape
 from imno_jax.data.examples import FIRST_FRAMES, Batch, Examples
 from imno_jax.layers.corrector import Reach
-from imno_jax.layers.propagator import Regression, drivers, least_squares, means_and_units
+from imno_jax.layers.propagator import (
+    Regression,
+    driver_count,
+    drivers,
+    least_squares,
+    means_and_units,
+)
 from imno_jax.layers.stencil import patches, whitening
 from imno_jax.models.base import Inputs, Model
 from imno_jax.models.rollout import call, first_inputs, start, to_field
@@ -41,8 +47,7 @@ def fit_propagator(
     model: Model, examples: Examples, most_pairs: int = 2048
 ) -> tuple[PyTree, np.ndarray]:
     """P by least squares, and what it misses of each channel in units of its fluctuations."""
-    unknowns = model.domain.channels * model.domain.history + model.domain.input_fields
-    fewest = max(FEWEST_PAIRS, 8 * (unknowns + model.domain.input_values))
+    fewest = max(FEWEST_PAIRS, 8 * (model.domain.channels + driver_count(model.domain)))
     count = max(fewest, min(most_pairs, PIECE_VALUES // examples.data.frame_values))
 
     def pieces() -> Iterator[Regression]:
@@ -56,7 +61,7 @@ def fit_propagator(
 def _regression(model: Model, batch: Batch) -> Regression:
     before, inputs, after = as_fields(model, batch)
     mean, unit, summary = means_and_units(model.domain, before, inputs.values)
-    others = drivers(model.domain, mean, unit, *inputs[:3])
+    others = drivers(model.domain, before, *inputs[:3])
     return Regression((before - mean) / unit, others, (after - mean) / unit, summary)
 
 

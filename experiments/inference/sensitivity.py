@@ -1,6 +1,6 @@
 """How close any surrogate can come, where a case magnifies the smallest errors.
 
-python experiments/sensitivity.py [CASE ...]. These runs use the solver; no model does.
+python experiments/inference/sensitivity.py [CASE ...]. These runs use the solver; no model does.
 """
 
 from dataclasses import replace
@@ -10,7 +10,8 @@ import jax
 import numpy as np
 
 import imno_jax
-from bench.arguments import parse
+from experiments.bench.arguments import parse
+from experiments.inference.stability import SEED, STEPS
 from imno_jax.analysis.metrics import relative_l2
 from imno_jax.core.config import DataConfig
 from imno_jax.core.files import write_json
@@ -18,9 +19,8 @@ from imno_jax.data.generation import trajectories
 from imno_jax.data.reading import open_data
 from imno_jax.data.splits import split
 from imno_jax.pdes.etdrk4 import advance
-from stability import SEED, STEPS
 
-RESULTS = Path(__file__).parent / "results/sensitivity"
+RESULTS = Path(__file__).parents[1] / "results/sensitivity"
 SHARES = (0, 1e-3, 1e-2, 1e-1)
 RUNS = 16
 

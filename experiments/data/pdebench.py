@@ -1,4 +1,4 @@
-"""Score the shipped models on PDEBench's files: python experiments/pdebench.py FOLDER."""
+"""Score the shipped models on PDEBench's files: python experiments/data/pdebench.py FOLDER."""
 
 import sys
 from pathlib import Path
@@ -21,4 +21,4 @@ if __name__ == "__main__":
             key: scores[key] for key in ("forecasts", "steps", "rel_l2", "median_rel_l2")
         }
         print(case, results[case])
-    write_json(Path(__file__).parent / "results/pdebench.json", results)
+    write_json(Path(__file__).parents[1] / "results/pdebench.json", results)

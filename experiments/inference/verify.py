@@ -1,4 +1,4 @@
-"""Score each shipped model on fresh trajectories: python experiments/verify.py [CASE ...].
+"""Score each shipped model on fresh trajectories: python experiments/inference/verify.py [CASE ...].
 
 The errors must agree with the recorded test errors. A small sample of a heavy-tailed error can
 stray far in its mean, so the median is held more tightly.
@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 
 import imno_jax
-from bench.arguments import parse
+from experiments.bench.arguments import parse
 from imno_jax.core.files import read_json
 from imno_jax.data.generation import trajectories
 
-RESULTS = Path(__file__).parent / "results/zoo"
+RESULTS = Path(__file__).parents[1] / "results/zoo"
 SEED = 2718
 SLACK = {"rel_l2": 3.0, "median_rel_l2": 1.5}
 

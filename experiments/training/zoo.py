@@ -1,4 +1,4 @@
-"""Train the shipped models: python experiments/zoo.py [CASE ...] [--seed S].
+"""Train the shipped models: python experiments/training/zoo.py [CASE ...] [--seed S].
 
 Each case trains from its file in configs/. Its metrics go to results/zoo, and the model of seed 0
 to imno_jax/zoo.
@@ -8,13 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import imno_jax
-from bench.arguments import parse
+from experiments.bench.arguments import parse
 from imno_jax.core.config import load_config_file
 from imno_jax.core.files import write_json
-from imno_jax.inference.surrogate import ZOO
+from imno_jax.inference.storage import ZOO
 from imno_jax.workflows.run import run
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).parents[1]
 
 
 def train(case, seed):

@@ -1,4 +1,4 @@
-"""How far each case's data are from a finer solution: python experiments/convergence.py [CASE ...].
+"""How far each case's data are from a finer solution: python experiments/pdes/convergence.py [CASE ...].
 
 The reference has twice the points, a third of the time step and double precision. The flames keep
 their grid, which is part of their definition.
@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 import imno_jax
-from bench.arguments import parse
+from experiments.bench.arguments import parse
 from imno_jax.analysis.metrics import relative_l2
 from imno_jax.data.generation import solve
 

@@ -1,4 +1,4 @@
-"""Three kinds of users' data, trained with defaults: python experiments/own_data.py [NAME]."""
+"""Three kinds of users' data, trained with defaults: python experiments/data/own_data.py [NAME]."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""Long rollouts of the shipped models: python experiments/stability.py [CASE ...].
+"""Long rollouts of the shipped models: python experiments/inference/stability.py [CASE ...].
 
 Each model runs from fresh initial states. Where the solutions stay lively, the solver runs as long
 and the statistics of the second half are compared. Elsewhere it follows two runs for a tenth of the
@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 
 import imno_jax
-from bench.arguments import parse
+from experiments.bench.arguments import parse
 from imno_jax.analysis import metrics, statistics
 from imno_jax.core.files import write_json
 from imno_jax.data.generation import trajectories
 
-RESULTS = Path(__file__).parent / "results/stability"
+RESULTS = Path(__file__).parents[1] / "results/stability"
 STEPS, EVERY, SEED = 4000, 20, 31415
 
 
@@ -61,7 +61,9 @@ def measure(name):
     steps, every = (40, 1) if name == "kolmogorov_turbulent" else (STEPS, EVERY)
     rows, lively = np.arange(32 if case.grid.ndim == 1 else 8), "flame" in name or name == "ks_8pi"
     u0 = trajectories(replace(case, frames=2), SEED, rows)[:, 0]
-    ours = np.asarray(model.rollout(u0, steps, every=every))
+    # `forecast` gives NaN where `rollout` would raise, and a run at a time fits in memory.
+    later = [model.forecast(u[None], steps, extras=False).frames[0, every - 1 :: every] for u in u0]
+    ours = np.concatenate([u0[:, None], np.stack(later)], axis=1)
     followed, frames = (
         (rows[: 32 if case.grid.ndim == 1 else 4], steps + 1)
         if lively
@@ -71,13 +73,14 @@ def measure(name):
     largest = np.abs([ranges["values"] for ranges in model.card.valid.values()]).max()
     unbounded = replace(model, network=model.network.clone(without=("bound",)))
     states = np.concatenate(ours[:, 1 :: max(1, ours.shape[1] // 25)])
+    states = states[np.isfinite(states).reshape(len(states), -1).all(axis=1)]
     held = metrics.relative_l2(*(m.rollout(states, 1)[:, 1:] for m in (model, unbounded))) > 1e-5
     result = {
         "runs": len(rows),
         "steps": steps,
         "every": every,
         "diverged": int(metrics.diverged(ours, largest).sum()),
-        "peak_over_data": float(np.abs(ours).max() / largest),
+        "peak_over_data": float(np.nanmax(np.abs(ours)) / largest),
         "share_at_bound": float(held.mean()),
         "variation": {
             "model": variation(ours if lively else ours[followed]),

@@ -1,18 +1,18 @@
 """Every model family, and the default less each of its parts, for one short, equal time.
 
-python experiments/families.py [CASE ...]. The time is that of the updates alone. All models get the
+python experiments/models/families.py [CASE ...]. The time is that of the updates alone. All models get the
 coarser grid where there is one. Errors are on validation data, over whole forecasts.
 """
 
 from pathlib import Path
 
 import imno_jax
-from bench.arguments import parse
-from bench.rehearsal import Rehearsal
+from experiments.bench.arguments import parse
+from experiments.bench.rehearsal import Rehearsal
 from imno_jax.core.files import write_json
 from imno_jax.data.reading import open_data
 
-RESULTS = Path(__file__).parent / "results/families"
+RESULTS = Path(__file__).parents[1] / "results/families"
 SHARED = {"coarsen": True, "validations": 1, "long_run": 0, "windows": 1}
 # At the papers' sizes a run this short would hardly begin, so all have about the default's size.
 SMALL = {"width": 32, "modes": 24}
@@ -43,8 +43,9 @@ TRIALS["kolmogorov_turbulent"] = TURBULENT, 120
 
 def timed_run(data, config, seconds):
     run = Rehearsal.of(data, config)
-    done = run.train(round(seconds / run.seconds_per_update))
-    return {"error": done.history[-1]["validation"], "updates": done.step, "seconds": done.seconds}
+    state = run.train(round(seconds / run.seconds_per_update()))
+    done = state.progress
+    return {"error": run.relative_l2(state), "updates": done.updates, "seconds": done.seconds}
 
 
 if __name__ == "__main__":

@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 
 import imno_jax
-from bench.models import untrained
+from experiments.bench.models import untrained
+from imno_jax.core.devices import hardware
 from imno_jax.data.generation import trajectories
-from imno_jax.workflows.run import hardware
 
 TOLERANCE = 2e-4
 SOLVERS = ("burgers", "nonlocal_burgers_forced", "ks_8pi", "cns_1d", "kolmogorov", "flame_ms_10")
@@ -55,8 +55,8 @@ def checks():
             lambda u0, case=case: imno_jax.simulate(case, u0, 3),
             states(case),
         )
-    # Untrained, the `_plus` models forecast nothing but a mean. The shipped ones stand for them.
-    for name in (name for name in imno_jax.MODELS if not name.endswith("_plus")):
+    # Untrained, the others forecast no change, or only a mean. The shipped ones stand for them.
+    for name in (name for name, x in imno_jax.MODELS.items() if ".paper." in x.__module__):
         yield f"forecast of {name}", forecast, untrained(name, (256,)), states("ks_8pi")
     for case in SHIPPED:
         yield f"shipped {case}", forecast, imno_jax.load(case), states(case)

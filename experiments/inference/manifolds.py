@@ -1,4 +1,4 @@
-"""What the shipped manifolds are worth: python experiments/manifolds.py [CASE ...].
+"""What the shipped manifolds are worth: python experiments/inference/manifolds.py [CASE ...].
 
 For each case: the speed and the error of a fast-forward, and the equilibria against the solver's.
 The results go to results/manifolds, and the figures to docs.
@@ -12,14 +12,14 @@ import numpy as np
 import scipy.optimize
 
 import imno_jax
-from bench.arguments import parse
-from bench.timing import median_seconds, seconds
+from experiments.bench.arguments import parse
+from experiments.bench.timing import median_seconds, seconds
 from imno_jax.analysis import dynamics, portraits
 from imno_jax.analysis.metrics import relative_l2
 from imno_jax.core.files import write_json
 from imno_jax.data.generation import solve, trajectories
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).parents[1]
 SETTLED_BY = {"ks_4pi": 300, "nonlocal_burgers_forced": 600, "kolmogorov": 100}
 BATCH, STEPS, SEED = 64, 2000, 1618
 
