@@ -36,7 +36,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise
         return _fail(
-            "The device ran out of memory. Lower train.batch, or thin the data with data.space_stride."
+            "The device ran out of memory. Lower train.batch, or thin the data with "
+            "data.space_stride."
         )
     except KeyboardInterrupt as stop:
         print(str(stop) or "Stopped.", file=sys.stderr)

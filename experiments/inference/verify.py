@@ -1,4 +1,4 @@
-"""Score each shipped model on fresh trajectories: python experiments/inference/verify.py [CASE ...].
+"""Score the shipped models on fresh runs: python experiments/inference/verify.py [CASE ...].
 
 The errors must agree with the recorded test errors. A small sample of a heavy-tailed error can
 stray far in its mean, so the median is held more tightly.

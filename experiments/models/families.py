@@ -1,7 +1,7 @@
 """Every model family, and the default less each of its parts, for one short, equal time.
 
-python experiments/models/families.py [CASE ...]. The time is that of the updates alone. All models get the
-coarser grid where there is one. Errors are on validation data, over whole forecasts.
+python experiments/models/families.py [CASE ...]. The time is that of the updates alone. All models
+get the coarser grid where there is one. Errors are on validation data, over whole forecasts.
 """
 
 from pathlib import Path

@@ -1,7 +1,8 @@
 """Problems with inputs, walls and history: the default, beside DMD and a U-Net at equal time.
 
 python experiments/models/problems.py FOLDER [NAME ...]. FOLDER holds NAME and NAME_test for each
-problem of docs/results.md; `own_problems.py` writes three of them. Every setting describes the data.
+problem of docs/results.md; `own_problems.py` writes three of them. Each setting only describes
+the data.
 """
 
 import sys

@@ -1,4 +1,6 @@
-"""How far each case's data are from a finer solution: python experiments/pdes/convergence.py [CASE ...].
+"""How far each case's data are from a finer solution.
+
+python experiments/pdes/convergence.py [CASE ...].
 
 The reference has twice the points, a third of the time step and double precision. The flames keep
 their grid, which is part of their definition.

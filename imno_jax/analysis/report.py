@@ -32,7 +32,8 @@ STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c2430 }
 body { max-width: 1120px; margin: 2em auto; padding: 0 1em }
 h2 { margin: 1.4em 0 .4em; border-bottom: 1px solid #d8dde4 }
-th { text-align: left; vertical-align: top; white-space: nowrap; font-weight: 500; color: #566070; padding-right: 2em }
+th { text-align: left; vertical-align: top; white-space: nowrap }
+th { font-weight: 500; color: #566070; padding-right: 2em }
 figure { display: inline-block; vertical-align: top; margin: .4em 1em .8em 0; max-width: 100% }
 figcaption { color: #566070; font-size: 14px; width: 0; min-width: 100% }
 img { max-width: 100% }
@@ -75,14 +76,18 @@ def _errors(model: Surrogate, data: Trajectories, results: Mapping[str, Any]) ->
     rows = {f"Error of {name}": percent(x) for name, x in test["error_by_channel"].items()}
     drifts = test["conserved_mean_drift"].items()
     rows |= {
-        "Median and worst forecast": f"{percent(test['median_error'])} and {percent(test['worst_error'])}",
-        "Relative L2, as in the papers": f"{percent(test['rel_l2'])}; persistence {percent(test['persistence_rel_l2'])}",
+        "Median and worst forecast": f"{percent(test['median_error'])} and "
+        f"{percent(test['worst_error'])}",
+        "Relative L2, as in the papers": f"{percent(test['rel_l2'])}; persistence "
+        f"{percent(test['persistence_rel_l2'])}",
         "Correlation above 0.9": f"for {test['correlation_steps']:.1f} of {test['steps']} steps",
         "Drift of conserved means": ", ".join(f"{name}: at most {x:.1e}" for name, x in drifts),
         "Training": f"{results['parameters']:,} parameters, {results['updates']:,} updates in "
         f"{results['train_seconds']:.0f} s on {results['hardware']}",
     }
-    yield "<h2>Errors</h2><p>An error is the RMS error over the channel's deviation in training.</p>"
+    yield (
+        "<h2>Errors</h2><p>An error is the RMS error over the channel's deviation in training.</p>"
+    )
     yield _table(rows)
     yield _figure(
         figures.error_spread(test, dt, labels.time),
@@ -109,7 +114,10 @@ def _examples(model: Surrogate, data: Trajectories, test: Mapping[str, Any]) -> 
         request, truth = read_forecasts(model, data, np.array([window]), steps)
         forecast = np.asarray(model.answer(request, steps).frames)
         error = metrics.error(forecast, truth, model.description.deviations or ())[0]
-        yield f"<h2>{title}</h2><p>Run {window[0]}, from frame {window[1]}: error {percent(error)}.</p>"
+        yield (
+            f"<h2>{title}</h2><p>Run {window[0]}, from frame {window[1]}: error "
+            f"{percent(error)}.</p>"
+        )
         shown = {"truth": truth[0], "forecast": forecast[0], "error": forecast[0] - truth[0]}
         channels = _shown_channels(model)
         for channel, label in channels.items():

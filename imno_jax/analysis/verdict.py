@@ -20,18 +20,20 @@ def verdict(model: Surrogate, scores: Mapping[str, Any], label: str = "Test erro
     fair = list(NAMES) if scores["baselines_from_training"] else ["persistence"]
     best = min(fair, key=lambda name: _number(baselines[name]))
     is_beaten = error >= 0.95 * _number(baselines[best])
-    lines = []
+    kept = (model.card.findings or {}).get("Kept", "")
+    lines, is_a_baseline = [], best == name_of(model.network)
     if scores["diverged"]:
         lines.append(f"{scores['diverged']:.0%} of the forecasts diverged.")
-    if is_beaten and error > ACCURATE and name_of(model.network) != best:
+    if is_beaten and error > ACCURATE and not is_a_baseline:
         lines.append(f"The model is no better than {NAMES[best]}.")
     lines.append(_reach(scores))
-    if kept := (model.card.findings or {}).get("Kept"):
+    if kept:
         lines.append(kept)
     others = ", ".join(f"{NAMES[name]} {percent(baselines[name])}" for name in fair)
     lines.append(
         f"{label}: {percent(error)} of the deviation, over {counted(steps, 'step')} "
-        f"({others}; relative L2 {percent(scores['rel_l2'])}; {counted(scores['forecasts'], 'forecast')})."
+        f"({others}; relative L2 {percent(scores['rel_l2'])}; "
+        f"{counted(scores['forecasts'], 'forecast')})."
     )
     if len(by_channel := scores["error_by_channel"]) > 1:
         lines.append(
@@ -43,7 +45,8 @@ def verdict(model: Surrogate, scores: Mapping[str, Any], label: str = "Test erro
         )
     if noise := model.description.noise:
         lines.append(
-            f"It includes noise in the data of about {percent(noise)}, which no forecast can follow."
+            f"It includes noise in the data of about {percent(noise)}, which no forecast can "
+            "follow."
         )
     if scores.get("seen"):
         lines.append(
@@ -70,7 +73,10 @@ def _reach(scores: Mapping[str, Any]) -> str:
 
     tight, loose = scores["steps_within"]["0.01"], scores["steps_within"]["0.1"]
     if not loose:
-        return f"Not even one step stays within 10%: the first errs by {percent(scores['error_at_step'][0])}."
+        return (
+            "Not even one step stays within 10%: the first errs by "
+            f"{percent(scores['error_at_step'][0])}."
+        )
     if tight == scores["steps"]:
         return f"Forecasts stay within 1% for {lasting(tight)}."
     return f"Forecasts stay within 1% for {lasting(tight)}, and within 10% for {lasting(loose)}."
@@ -79,19 +85,26 @@ def _reach(scores: Mapping[str, Any]) -> str:
 def _likely_cause(model: Surrogate, scores: Mapping[str, Any]) -> str:
     findings, first = model.card.findings or {}, _number(scores["error_at_step"][0])
     if model.description.noise > 0.5 * first:
-        return "Likely cause: noise is most of what changes in a step. Try averaging frames, or a larger data.time_stride."
+        return (
+            "Likely cause: noise is most of what changes in a step. Try averaging frames, or a "
+            "larger data.time_stride."
+        )
     if "data.inputs" in findings.get("Left out", ""):
         return (
             "Likely cause: something that drives the system was left out. Name it in data.inputs."
         )
     if first < 0.03:
-        return "Likely cause: small errors grow from step to step. Try more train.steps, or longer train.windows."
+        return (
+            "Likely cause: small errors grow from step to step. Try more train.steps, or longer "
+            "train.windows."
+        )
     if 0 < (model.card.train_frames or 0) < FEW_FRAMES:
         return (
             f"Likely cause: {counted(model.card.train_frames, 'frame')} are too few to learn from. "
             "Try more runs or longer ones, and declare any shift symmetry in data.symmetric."
         )
     return (
-        "Likely cause: one frame does not give the next, or training was too short. Try data.inputs "
+        "Likely cause: one frame does not give the next, or training was too short. Try "
+        "data.inputs "
         "for what drives the system, data.history=2, frames closer in time, or more train.steps."
     )

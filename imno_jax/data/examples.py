@@ -57,7 +57,7 @@ class Examples:
     def pairs(
         self, count: int, piece_values: int, first_frame: float = FIRST_FRAMES
     ) -> Iterator[Batch]:
-        """Single steps of the training split: all, or a fixed sample of `count`, in equal pieces."""
+        """Single steps of the training split, at most `count` of them, in equal pieces."""
         train = self.splits.train
         available = int(train.steps.sum())
         count = min(count, available)

@@ -65,7 +65,7 @@ def _comparable(values: np.ndarray) -> np.ndarray:
 
 
 def _in_order(data: Trajectories) -> Iterator[tuple[int, int, np.ndarray]]:
-    """(run, first frame, frames) for all the data: short runs many at a time, long ones in parts."""
+    """(run, first frame, frames) for all the data, read in pieces of a bounded size."""
     most = max(2, PIECE_VALUES // data.frame_values)
     for runs in np.split(np.arange(data.count), np.flatnonzero(np.diff(data.lengths)) + 1):
         length = int(data.lengths[runs[0]])

@@ -119,6 +119,6 @@ def _time_looks_like_space(u: np.ndarray) -> str | None:
 
 
 def _is_flattened(u: np.ndarray) -> bool:
-    """Whether rows a fixed distance apart are about as alike as neighbours, as in a flattened grid."""
+    """Whether frames √count apart are alike, as the rows of a flattened square grid are."""
     side = round(u.shape[1] ** 0.5)
     return side > 3 and _distance(u, 1, side) < _distance(u, 1, side // 2)

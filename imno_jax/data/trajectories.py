@@ -246,7 +246,8 @@ class Trajectories:
         if broken.any():
             frame = (start + np.argmax(broken)) * self.time_stride
             raise InputError(
-                f"{chain[0].name}: trajectory {index}, frame {frame} holds NaN, infinite or missing "
+                f"{chain[0].name}: trajectory {index}, frame {frame} holds NaN, infinite or "
+                "missing "
                 "values. Only points that are missing throughout a run count as a mask."
             )
 

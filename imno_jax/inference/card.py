@@ -76,7 +76,10 @@ class Card:
             return ""
         steps = sorted({-(-len(self.expected_error) // share) for share in (10**9, 4, 2, 1)})
         errors = ", ".join(f"{percent(self.expected_error[x - 1])} at step {x}" for x in steps)
-        return f"90% of forecasts stay under {errors} ({counted(self.expected_from, 'validation forecast')})"
+        return (
+            f"90% of forecasts stay under {errors} "
+            f"({counted(self.expected_from, 'validation forecast')})"
+        )
 
 
 def as_table(rows: Mapping[str, str]) -> str:

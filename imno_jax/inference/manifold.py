@@ -101,7 +101,8 @@ class InertialManifold:
     def _request(self, u: ArrayLike, inputs: Named) -> Request:
         if not self.network.domain.autonomous:
             raise InputError(
-                "These data have signals, input fields, masks or history, so the manifold is not used."
+                "These data have signals, input fields, masks or history, so the manifold is not "
+                "used."
             )
         return Request.checked(self.description, self.network, u, 0, inputs)
 
@@ -151,7 +152,7 @@ def follow(manifold: InertialManifold, past: Frames, inputs: codec.ByKind, steps
 
 
 def relative_residual(part: Any, u: Any) -> Any:
-    """‖u - part‖ over the size of u's variation in space, from (batch, time, ...) to (batch, time)."""
+    """‖u - part‖ over the size of u's variation in space, as (batch, time)."""
     space = tuple(range(2, u.ndim - 1))
     missed, variation = ((u - part) ** 2).mean(space), u.var(space)
     return (missed.sum(axis=-1) / (variation.sum(axis=-1) + 1e-30)) ** 0.5

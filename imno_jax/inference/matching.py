@@ -107,7 +107,8 @@ def at_model_step(model: Surrogate, data: Trajectories, stride_given: bool) -> T
     stride = frames_per_step(model, data)
     if stride_given and (stride or 1) > 1:
         raise InputError(
-            f"With this data.time_stride, {data.name} has {stride} frames to each of the model's steps."
+            f"With this data.time_stride, {data.name} has {stride} frames to each of the model's "
+            "steps."
         )
     if stride is None and not stride_given:
         stride = _likelier_stride(model, data, model.config["data"]["time_stride"])

@@ -1,4 +1,4 @@
-"""A request for a forecast: checking it, saying where it leaves the training data, and its result."""
+"""A request for a forecast: its checks, its warnings, and its result as physical fields."""
 
 import warnings
 from collections.abc import Iterator, Mapping
@@ -19,7 +19,7 @@ from imno_jax.schema.description import Description
 from imno_jax.spectral import Modes
 
 FAMILIAR = 0.05
-"""Fresh states may pass the range of the training sample by this share of it, and be no stranger."""
+"""The training data are a sample, so ordinary states may pass their range by this share of it."""
 
 
 @dataclass(frozen=True)
@@ -122,13 +122,15 @@ class Request:
                 time, row = np.argwhere(broken.T)[0]
                 held = "trimmed" in extras and extras["trimmed"][row, time, 0] > MOST_TRIMMED_STEPS
                 cause = (
-                    f"The bound has had to hold it for over {MOST_TRIMMED_STEPS} steps in a row: it "
+                    f"The bound has had to hold it for over {MOST_TRIMMED_STEPS} steps in a row: "
+                    "it "
                     "is unstable, or grows as nothing in the training data did."
                     if held
                     else "Its state may be unlike those that the model was trained on."
                 )
                 raise DivergenceError(
-                    f"The forecast of trajectory {first_row + row} diverged at step {step + every * time}. {cause}"
+                    f"The forecast of trajectory {first_row + row} diverged at step "
+                    f"{step + every * time}. {cause}"
                 )
             step += every * frames.shape[1]
             if frames.shape[1]:
@@ -179,7 +181,8 @@ def check_grid(description: Description, network: Model, shape: Shape) -> None:
             )
     if shape != own and shape == own[::-1]:
         raise InputError(
-            f"The states' axes are swapped: this model takes {description.layout.ordered(own)} points."
+            f"The states' axes are swapped: this model takes {description.layout.ordered(own)} "
+            "points."
         )
     for name in ("modes", "encoder_modes", "decoder_modes") if shape != own else ():
         if isinstance(modes := getattr(network, name, 0), int):

@@ -159,7 +159,7 @@ def _forces(domain: Domain, fields: Any, given: Drivers) -> Any:
 def least_squares(
     domain: Domain, pieces: Callable[[], Iterator[Regression]]
 ) -> tuple[PyTree, np.ndarray]:
-    """Fit the propagator to steps, piece by piece. Returns its weights and each channel's misfit."""
+    """The propagator's weights and each channel's misfit, from sums over `pieces` of steps."""
     modes, weights = Modes.every(domain.periodic_shape), {}
 
     def transformed(u: Field) -> np.ndarray:

@@ -41,15 +41,16 @@ def trim(peak: Amplitudes, before: Field, after: Field) -> tuple[Field, Bool[Arr
     c = modes.forward(jnp.concatenate([before, after], axis=-1))
     was, wanted = jnp.split(_energy(octaves, c), 2, axis=-1)
     allowed = jnp.maximum(was, (MARGIN * peak) ** 2 + FLOOR**2)
-    excess = 1 - jnp.sqrt(allowed / jnp.maximum(wanted, allowed))
-    acted = jnp.sum(excess**2 * wanted, (0, 2)) > NOTICEABLE**2 * jnp.sum(wanted, (0, 2))
+    kept = jnp.sqrt(allowed / jnp.maximum(wanted, allowed))
+    acted = jnp.sum((1 - kept) ** 2 * wanted, (0, 2)) > NOTICEABLE**2 * jnp.sum(wanted, (0, 2))
 
     def trimmed() -> Field:
-        shares = matmul(octaves.T, excess.reshape(len(octaves), -1))
         own = jnp.split(c, 2, axis=-1)[1]
-        return after - modes.inverse(own * shares.reshape(own.shape), after.shape[:-2])
+        shares = matmul(octaves.T, kept.reshape(len(octaves), -1)).reshape(own.shape)
+        is_within = jnp.all(kept == 1, axis=0)
+        return jnp.where(is_within, after, modes.inverse(own * shares, after.shape[:-2]))
 
-    return jax.lax.cond(jnp.any(excess > 0), trimmed, lambda: after), acted
+    return jax.lax.cond(jnp.any(kept < 1), trimmed, lambda: after), acted
 
 
 def fit_bound(domain: Domain, examples: Examples, earlier: PyTree | None) -> PyTree:

@@ -72,7 +72,7 @@ def linear_forecast(weights: PyTree, past: HostFrames, inputs: ByKind, steps: in
 
 
 def fit_linear(examples: Examples, time_mean: np.ndarray, steps: int) -> tuple[PyTree, float]:
-    """The weights, and their RMS error over `steps` steps of validation, which picks rank and ridge."""
+    """The weights and their RMS error. Validation over `steps` steps picks rank and ridge."""
     points = time_mean.size
     count = int(np.clip(SAMPLE_VALUES // points, FEWEST_PAIRS, MOST_PAIRS))
 

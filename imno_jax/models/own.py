@@ -65,7 +65,7 @@ def reference(cls: type) -> str:
 
 
 def imported(name: str) -> type[nn.Module]:
-    """The class that "package.module:Class" names. As with `python -m`, the current folder counts."""
+    """The class that "package.module:Class" names, installed or in the current folder."""
     module, _, attribute = name.partition(":")
     sys.path.append(str(Path.cwd()))
     try:

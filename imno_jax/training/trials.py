@@ -13,6 +13,7 @@ from imno_jax.training.state import of_seed
 SHARE = 0.1
 """Of the run's updates, for each trial."""
 FEWEST_STEPS = 100
+MOST_STEPS = 2000
 POOR = 0.15
 """One frame does poorly if it leaves this share of the error of persistence."""
 BEYOND_DOUBT = 2e-4
@@ -50,7 +51,7 @@ def _scored_on(job: Job, history: int) -> Examples:
 
 
 def _trial(name: str, job: Job, history: int) -> float:
-    plan = job.plan.shortened(max(FEWEST_STEPS, int(SHARE * job.plan.steps)))
+    plan = job.plan.shortened(min(max(FEWEST_STEPS, int(SHARE * job.plan.steps)), MOST_STEPS))
     job = replace(job, plan=plan, config=replace(job.config, train=plan.config))
     stages, state = job.stages, first_state(job)
     if Training() in stages:

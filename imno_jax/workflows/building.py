@@ -112,7 +112,7 @@ def find_earlier(folder: Workdir, config: Config, own: Own) -> Earlier | None:
 
 
 def resume(problem: Problem, earlier: Earlier, own: Own) -> Built:
-    """A resumed run keeps its network, its units and its schedule, whatever the defaults are now."""
+    """A resumed run keeps its network, units and schedule, whatever the defaults are now."""
     config, description = Config().updated(earlier.record["resolved"]), earlier.description
     if not checkpoints.saved_steps(earlier.folder.checkpoints):
         raise InputError(

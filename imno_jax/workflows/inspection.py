@@ -1,4 +1,4 @@
-"""How a data set is read and what its training split shows: `imno inspect`, and a run's findings."""
+"""What was read and concluded, for `imno inspect` and for a run."""
 
 from typing import Any
 
@@ -71,7 +71,8 @@ def _reading(data: Trajectories) -> dict[str, str]:
         "Trajectories": f"{data.count:,}",
         "Frames": frames + (f", {describe_step(data.dt, data.time_unit)} apart" if data.dt else ""),
         "Grid": describe_shape(ordered(data.shape)),
-        "Read as": f"{(data.count, data.frames, *ordered(data.shape), channels)}, {size / 1e6:,.1f} MB in {dtype}",
+        "Read as": f"{(data.count, data.frames, *ordered(data.shape), channels)}, "
+        f"{size / 1e6:,.1f} MB in {dtype}",
         "Left out": "; ".join(f"{name}: {why}" for name, why in data.left_out.items()),
     }
     if data.spacing:

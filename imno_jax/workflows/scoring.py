@@ -113,8 +113,8 @@ def _validated(
     linear = model.network.as_linear(replace(problem.domain, floors=()))
     if linear and scores["capped_error"] > max(CLEARLY_WORSE * error, GOOD_ENOUGH):
         kept = (
-            f"{NAMES[name][0].upper()}{NAMES[name][1:]} is kept in place of the network: on validation it errs by "
-            f"{percent(error)}, and the network by {percent(scores['error'])}."
+            f"The network is replaced by {NAMES[name]}, which on validation errs by "
+            f"{percent(error)} against {percent(scores['error'])}."
         )
         params = {key: x for key, x in model.params.items() if key in ("held", "manifold")}
         params["dmd"] = jax.device_put(baseline_weights(problem.dmd, name))

@@ -38,7 +38,7 @@ def test_a_stock_module_trains_with_its_options_and_loads_only_when_named(tmp_pa
     scores = imno_jax.evaluate(model, WAVES)
     assert scores["error"] < scores["baselines"]["persistence"] / 3
     assert model.params["module"]["Conv_1"]["kernel"].shape == (5, 8, 8)
-    with pytest.raises(InputError, match="never imports code.*test_own:Stock"):
+    with pytest.raises(InputError, match=r"never imports code.*test_own:Stock"):
         imno_jax.load(tmp_path)
     for again in (
         imno_jax.load(tmp_path, Stock),
@@ -125,9 +125,10 @@ def forced(strength):
         return imno_jax.Equation(grid, beta + 0 * grid.laplacian, lambda u, t: push * jnp.cos(t))
 
     grid = imno_jax.Grid((16,), (1.0,))
-    initial = lambda rng, grid: (
-        rng.normal() + np.sin(2 * np.pi * grid.points[0] + rng.uniform(0, 7))
-    )  # noqa: E731
+
+    def initial(rng, grid):
+        return rng.normal() + np.sin(2 * np.pi * grid.points[0] + rng.uniform(0, 7))
+
     return imno_jax.Case("forced", equation, initial, grid, 0.5, 6, 12, {"beta": -1.0}, substeps=4)
 
 

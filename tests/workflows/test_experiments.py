@@ -7,6 +7,7 @@ from dataclasses import fields
 import pytest
 from conftest import ROOT, TINY, flags
 
+import imno_jax
 from imno_jax import CASES, MODELS, Config, InputError
 from imno_jax.core.config import load_config_file
 from imno_jax.workflows.papers import CELLS, select
@@ -65,39 +66,65 @@ def test_the_worked_example_goes_from_equation_to_report(tmp_path, capsys):
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", "docs/python.md", "docs/your-data.md", "docs/extending.md", "docs/manifold.md"],
+    [
+        "README.md",
+        "docs/python.md",
+        "docs/your-data.md",
+        "docs/inputs.md",
+        "docs/extending.md",
+        "docs/manifold.md",
+    ],
 )
 def test_the_docs_examples_run(page, tmp_path, monkeypatch):
     """As written, but for a shorter training of a smaller model."""
-    import imno_jax
-
     fit = imno_jax.fit
 
     def briefly(data, *arguments, **settings):
         small = {"steps": 4, "windows": 1, "optimizer": "adam", "validations": 1}
-        small |= (
-            {}
-            if "start_from" in settings
-            else {"layers": 1, "radius": 0}
-            if "model" not in settings
-            else {"layers": 1}
-        )
-        settings.pop("manifold", None)
+        is_ours = isinstance(settings.get("model", ""), str) and "start_from" not in settings
+        small |= {"layers": 1} if is_ours else {}
         small |= {"samples": 20} if isinstance(data, str) and data in CASES else {}
-        return fit(data, *arguments, **settings | small)
+        settings.pop("manifold", None)
+        return fit(data, *arguments, **small | settings | {"steps": 4})
 
     monkeypatch.setattr(imno_jax, "fit", briefly, raising=False)
     monkeypatch.chdir(tmp_path)
     known = dict(MODELS)
-    blocks = re.findall(
-        r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL
-    )
-    assert blocks
     try:
-        exec(compile("\n".join(blocks), page, "exec"), {"__name__": __name__})
+        run_examples(page)
     finally:
         for name in set(MODELS) - set(known):
             del MODELS[name]
+
+
+def run_examples(page):
+    text, names = (ROOT / page).read_text(encoding="utf-8"), {"__name__": __name__}
+    blocks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+    assert blocks
+    exec(compile("\n".join(blocks), page, "exec"), names)
+    return names
+
+
+@pytest.mark.parametrize(
+    ("page", "is_right"),
+    [
+        ("parameter-study", lambda found: abs(found["recovered"] - 0.05) < 0.002),
+        ("steering", lambda found: found["shortfall"] < 0.02),
+        ("obstacle", lambda found: found["error"] < 0.15),
+    ],
+    ids=["parameter-study", "steering", "obstacle"],
+)
+def test_the_tutorials_reach_their_aim(page, is_right, tmp_path, monkeypatch):
+    """As written, but for a shorter training."""
+    fit, brief = imno_jax.fit, {"steps": 190, "windows": 1, "validations": 1, "layers": 2}
+    brief |= {"without": "propagator"} if page == "obstacle" else {}  # what its trials choose
+    monkeypatch.setattr(
+        imno_jax, "fit", lambda data, **given: fit(data, **given | brief), raising=False
+    )
+    monkeypatch.chdir(tmp_path)
+    assert (
+        is_right(run_examples(f"docs/tutorials/{page}.md")) and (tmp_path / f"{page}.png").exists()
+    )
 
 
 def test_the_docs_name_every_setting():

@@ -83,7 +83,7 @@ def test_the_default_gives_way_to_a_baseline_that_is_clearly_better(tmp_path):
         ** np.arange(9)[:, None, None]
     )
     model = imno_jax.fit(u, **SMALL, steps=2)
-    assert any("DMD is kept in place of the network" in line for line in model.card.verdict)
+    assert any("The network is replaced by DMD" in line for line in model.card.verdict)
     model.save(tmp_path / "model.npz")
     scores = imno_jax.evaluate(imno_jax.load(tmp_path / "model.npz"), u)
     assert scores["error"] == pytest.approx(scores["baselines"]["dmd"], rel=0.05, abs=1e-6)
@@ -112,7 +112,7 @@ def test_a_forecast_file_has_the_inputs_names_orientation_units_and_coordinates(
         xr.testing.assert_allclose(forecast, given.isel(time=slice(2, 8)), atol=0.01)
         assert forecast.attrs == {"units": "K"} and forecast.dtype == np.float64
     daily = data.assign_coords(time=xr.date_range("2000-01-01", periods=40, freq="6D"))
-    with pytest.raises(InputError, match="steps by 1 month, which is no multiple of .* 6 days"):
+    with pytest.raises(InputError, match=r"steps by 1 month, which is no multiple of .* 6 days"):
         imno_jax.evaluate(model, daily)
 
 
@@ -161,7 +161,7 @@ def test_the_default_suits_itself_to_the_data():
     assert {type(x) for x in networks(u[:, :, :11])} == {IMNOLocal}
     assert [type(x) for x in networks(u[:, :, :11], modes=4)] == [IMNOPlus]
     scaled = np.random.default_rng(0).uniform(1, 10, (60, 1, 1, 1)) * (1 + drifting_waves(60) / 9)
-    assert [bool(x.domain.floors) for x in networks(scaled)] == [True, False]
+    assert [bool(x.domain.floors) for x in networks(scaled)] == [True, True, False]
 
 
 def test_default_windows_and_batch_shrink_but_explicit_ones_are_refused():

@@ -28,7 +28,8 @@ UNREAD = {
     "and write its arrays with numpy.savez",
     r"\.(grib|grb)[12]?": "a GRIB file. Open it with xarray and cfgrib, and pass the Dataset to "
     "imno_jax.fit or write it with to_netcdf",
-    r"\.(csv|tsv|txt|dat)": "a text table. Load it with numpy.loadtxt, and write it with numpy.save",
+    r"\.(csv|tsv|txt|dat)": "a text table. Load it with numpy.loadtxt, and write it with "
+    "numpy.save",
 }
 SPLIT_NAMES = {
     "train": "train",

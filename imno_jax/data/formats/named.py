@@ -20,7 +20,7 @@ from imno_jax.data.trajectories import Trajectories
 
 
 def read_named(source: Source, stored: Mapping[str, Any], format: str) -> Trajectories:
-    """The largest array and all on its grid and times are the fields, unless the user names them."""
+    """By default, the fields are the largest array and all that share its grid and times."""
     keys = _short_names(stored)
     arrays = {name: stored[key] for name, key in keys.items()}
     asked = [*(source.fields or ()), *(source.inputs or ())]
@@ -235,7 +235,8 @@ def _axes_beside(source: Source, name: str, array: Any, field: Variable) -> list
 def _misfit(source: Source, name: str, array: Any, found: list[str], field: Variable) -> InputError:
     if len(found) > 1:
         return InputError(
-            f"{source.name}: {name}, of shape {array.shape}, may have the axes {' or '.join(found)}. "
+            f"{source.name}: {name}, of shape {array.shape}, may have the axes "
+            f"{' or '.join(found)}. "
             f"Say which, as in data.inputs={name}:{found[0]}."
         )
     return InputError(

@@ -101,7 +101,7 @@ def _examine(lines: Lines, repeats: bool | None) -> Boundary:
 
 
 def _misfits(lines: Lines, block: int = 1) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """By channel: the squared misfit at the seam, that elsewhere, and the first over the variance."""
+    """For each channel: the squared misfit at the seam, that elsewhere, and the share missed."""
     count = lines.shape[-1] // block
     half = count // 2 * block
     # The seam goes to the middle. Points that fill no block are left out at the far side.
@@ -122,7 +122,7 @@ def _misfits(lines: Lines, block: int = 1) -> tuple[np.ndarray, np.ndarray, np.n
 
 
 def _prediction_errors(u: Lines, order: int, seam: int) -> tuple[np.ndarray, np.ndarray]:
-    """Predict each point from those before it. The mean squared errors across `seam`, and elsewhere."""
+    """The mean squared errors of a linear predictor: across `seam`, and elsewhere."""
     stencils = np.lib.stride_tricks.sliding_window_view(u, order + 1, axis=-1).swapaxes(1, 2)
     moments = stencils.mT @ stencils / u.shape[1]
     crosses = np.isin(np.arange(moments.shape[1]), range(seam - order, seam))

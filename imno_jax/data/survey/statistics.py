@@ -52,8 +52,9 @@ def mean_drift(means: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def white_noise(lines: Lines) -> np.ndarray:
-    """Each channel's noise, or 0. Differences of any order give the same for noise, and only for it.
+    """Each channel's noise, or 0.
 
+    Only for white noise do differences of every order give the same estimate.
     Their medians take no notice of a few sharp fronts.
     """
     if lines.shape[-1] < 12:

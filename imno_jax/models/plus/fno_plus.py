@@ -69,20 +69,23 @@ class FNOPlus(Model):
         has_walls = domain.walled or domain.masked or domain.held_points
         if has_walls and not FOURIER_SETTINGS & set(settings):
             return cls.between_walls.candidates(domain, settings, examples)
-        settings = dict(settings)
-        domains = {"fluctuations of one size": replace(domain, floors=())}
-        if (proportional := settings.pop("proportional", None)) and not domain.floors:
+        settings, plain = dict(settings), replace(domain, floors=())
+        proportional = settings.pop("proportional", None)
+        if proportional and not domain.floors:
             raise InputError("model.proportional is set, but no channel fluctuates with its mean.")
-        if domain.floors and proportional is not False:
-            domains = {"fluctuations in proportion to the mean": domain} | (
-                {} if proportional else domains
-            )
-        found: dict[str, Model] = {}
-        for name, own in domains.items():
-            if own.ndim > 1:
-                misfit = stages.fit_propagator(cls(own), examples, most_pairs=256)[1]
-                own = replace(own, misfit=float(misfit.max()))
-            found[name] = cls.build(own, settings)
+
+        def built(domain: Domain) -> Model:
+            if domain.ndim > 1:  # the misfit decides the warp
+                misfit = stages.fit_propagator(cls(domain), examples, most_pairs=256)[1]
+                domain = replace(domain, misfit=float(misfit.max()))
+            return cls.build(domain, settings)
+
+        first = built(plain if proportional is False else domain)
+        found = {f"{settings.get('activation', 'gated')} layers": first}
+        if "activation" not in settings:
+            found["product layers"] = first.clone(activation="product")
+        if domain.floors and proportional is None:
+            found["fluctuations that are not proportional to the mean"] = built(plain)
         return found
 
     @property

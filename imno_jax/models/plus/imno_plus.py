@@ -29,7 +29,7 @@ FAINT = 0.05
 
 
 class WithManifold(ManifoldSettings):
-    """A model whose state also holds a point of its manifold, encoded afresh from every forecast."""
+    """A model whose state also holds a point of its manifold, encoded afresh at every step."""
 
     guards: tuple[str, ...] = GUARDS
 

@@ -87,7 +87,7 @@ def least_squares_start(model: Any, data: StageData, params: PyTree) -> PyTree:
 
 
 def wave_objective(model: Any, data: StageData, params: PyTree) -> Objective | None:
-    """Fit B, the part of P that depends on the means and the parameters, to what A leaves of a step.
+    """Fit B, the part of P that depends on the sample, to what A leaves of a step.
 
     B needs to see thousands of samples, while an update of the whole model affords a few. By
     itself, on the low modes, it sees them a hundred times faster.
