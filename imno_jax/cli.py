@@ -231,11 +231,11 @@ def _predict(options: argparse.Namespace, settings: dict[str, str]) -> None:
     from imno_jax.inference.surrogate import load
     from imno_jax.workflows.prediction import predict
 
-    model, data = load(options.run, options.model), DataConfig(options.input).updated(settings)
+    model = load(options.run, options.model)
     choices = {
         key: getattr(options, key) for key in ("frame", "every", "fast_forward", "overwrite")
     }
-    predict(model, data, options.steps, options.out, **choices)
+    predict(model, options.input, options.steps, options.out, settings, **choices)
     print(options.out)
 
 

@@ -74,7 +74,8 @@ def dam_break(rng, count, n=32, frames=26, dt=0.02, substeps=6):
 def reactor(rng, count, n=64, frames=41, dt=0.05, substeps=25):
     """A tubular reactor with a varying feed, in which c burns and T rises by Arrhenius's law.
 
-    c_t + c_x = c_xx / 50 - r and T_t + T_x = T_xx / 50 + 2 r - T, with r = Da c exp(T / (1 + T / 10)).
+    c_t + c_x = c_xx / 50 - r and T_t + T_x = T_xx / 50 + 2 r - T,
+    with r = Da c exp(T / (1 + T / 10)).
     """
     damkohler = rng.uniform(0.4, 1.2, count)
     feed = rng.uniform(0.3, 1, (count, frames // 5 + 1)).repeat(5, axis=1)[:, :frames]

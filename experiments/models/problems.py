@@ -27,6 +27,7 @@ PROBLEMS = {
     "dam_break": {},
     "reactor": {"inputs": ("feed", "damkohler")},
 }
+WITH_UNET = ("heater", "block", "wave", "era5")
 TIMING_STEPS = 300
 
 
@@ -83,6 +84,9 @@ def compare(folder, name):
     write_json(RESULTS / f"{name}.json", results)
     history = results["default"]["history"]
     results["dmd"] = measure(folder, name, model="dmd", history=history)
+    write_json(RESULTS / f"{name}.json", results)
+    if name not in WITH_UNET:
+        return
     timed = measure(
         folder, name, model="unet", history=history, steps=TIMING_STEPS, windows=1, validations=1
     )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from imno_jax.analysis.scores import score, scored_windows
-from imno_jax.core.config import Config, DataConfig, flatten
+from imno_jax.core.config import Config, DataConfig
 from imno_jax.core.devices import announce
 from imno_jax.core.errors import InputError
 from imno_jax.data.generation import cached_path, trajectories
@@ -14,7 +14,7 @@ from imno_jax.data.identity import identify
 from imno_jax.data.reading import as_config, open_data
 from imno_jax.data.splits import Split, scoring_horizon, split, split_at_random
 from imno_jax.data.trajectories import Trajectories
-from imno_jax.inference.matching import at_model_step, field_names, on_model_grid, open_for
+from imno_jax.inference.matching import field_names, on_model_grid, open_for, time_stride
 from imno_jax.inference.surrogate import Surrogate
 from imno_jax.pdes.cases import CASES
 from imno_jax.schema.description import Description
@@ -40,10 +40,8 @@ def evaluate(model: Surrogate, data: Any = None, **settings: Any) -> dict[str, A
     if data is None:
         return _score_test_split(model, settings)
     config, arrays = as_config(data, settings)
-    stride_given = any(key.endswith("time_stride") for key in flatten(settings))
-    given = on_model_grid(
-        model, at_model_step(model, open_for(model, config, arrays), stride_given)
-    )
+    given = open_for(model, config, arrays)
+    given = on_model_grid(model, given.strided(time_stride(model, given, settings)))
     part = Split.whole(given).after(model.history - 1)
     if not part.steps.any():
         frames = "a single frame" if given.frames == 1 else "only the frames to start from"

@@ -28,11 +28,15 @@ SECONDS_IN = {
 
 @dataclass(frozen=True, eq=False)
 class Coordinate:
-    """`values` has a row for each run, or one for all. `attrs` are the file's, such as units."""
+    """`values` has a row for each run, or one for all. `attrs` are the file's, such as units.
+
+    For a meshgrid, `along` is the axis of that array on which the values vary.
+    """
 
     name: str
     values: np.ndarray
     attrs: Mapping[str, Any] = field(default_factory=dict)
+    along: int | None = None
 
     @classmethod
     def of(cls, name: str, values: Any, attrs: Mapping[str, Any] | None = None) -> Self:
@@ -64,7 +68,7 @@ class Coordinate:
     @property
     def has_dates(self) -> bool:
         """Months and years have no fixed length, so counts of them give no dates."""
-        return " since " in self.units and (self.seconds or MONTH) < MONTH
+        return bool(re.search(r" since -?\d+-\d", self.units)) and (self.seconds or MONTH) < MONTH
 
     @property
     def instants(self) -> np.ndarray:
@@ -119,8 +123,11 @@ class Coordinate:
             is_exact = np.ptp(steps) == 0 and (steps.shape[1] > 2 or self.calendar == "360_day")
             if is_monthly and not is_exact:
                 return whole[:, 0]
-        is_even = np.all(np.abs(steps - step) <= slack) and step.all()
-        if not is_even or (axis == "t" and step.min() < 0):
+        if not np.isfinite(steps).all():
+            raise InputError(f"{source}: the coordinate {self.name} has missing values.")
+        if axis == "t" and steps.max() < 0:
+            raise InputError(f"{source}: time runs backwards. Store the frames in rising order.")
+        if not (np.all(np.abs(steps - step) <= slack) and step.all()):
             what = "time steps" if axis == "t" else f"grid spacings along {self.name}"
             raise InputError(
                 f"{source} has uneven {what}, from {steps.min():.6g} to {steps.max():.6g}. "
@@ -134,6 +141,13 @@ class Coordinate:
         is_longitude = re.match("degrees?_?e", self.units.lower()) is not None
         step = np.ptp(self.values[0]) / (len(self) - 1)
         return is_longitude and -step / 2 < 360 - np.ptp(self.values[0]) < 1.5 * step
+
+
+def plain_units(attrs: Mapping[str, Any]) -> str:
+    """An array's units in one spelling, or "" if it states none."""
+    units = re.sub(r"[\s_^*]", "", str(attrs.get("units", "")).lower())
+    units = re.sub("^(kelvins?|deg(rees?)?k)$", "k", units)
+    return re.sub("^(°c|(deg(rees?)?)?c(elsius)?)$", "degc", units).replace("degrees", "degree")
 
 
 def describe_step(step: float, seconds: float | None) -> str:

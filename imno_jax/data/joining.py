@@ -1,5 +1,7 @@
 """Several files as one data set: more runs, or later frames of the same runs."""
 
+import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -8,10 +10,12 @@ from pathlib import PurePath
 import numpy as np
 
 from imno_jax.core.errors import InputError, describe_shape
+from imno_jax.data.coordinates import plain_units
 from imno_jax.data.formats.common import GRID_PARAMETERS
 from imno_jax.data.storage import Part
 from imno_jax.data.trajectories import Chain, Trajectories
 
+LAST_NUMBER = r"(\d+)(?=\D*$)"
 SAME = 1e-4
 """Stated numbers that differ by less than this share are the same but for their rounding."""
 
@@ -23,9 +27,18 @@ def join(files: Sequence[Trajectories], continue_runs: bool, states: bool) -> Tr
         _check_alike(first, other)
     parts = [data.first_part for data in files]
     chains: list[Chain] = []
-    for _, group in groupby(parts, lambda part: (PurePath(part.name).parent, part.split)):
+    sizes = Counter(PurePath(part.name).parent for part in parts)
+
+    def place(part: Part) -> tuple[PurePath, str | None]:
+        """A folder holds a run, unless all that it holds is one file."""
+        folder = PurePath(part.name).parent
+        return folder if sizes[folder] > 1 or not part.time else folder.parent, part.split
+
+    for _, group in groupby(parts, place):
         together = list(group)
         chains += _chained(together, states) if continue_runs else [(x,) for x in together]
+    for chain in chains:
+        _check_numbering(chain)
     is_complex = sorted({channel for data in files for channel in data.layout.complex})
     data = replace(
         first,
@@ -74,20 +87,48 @@ def _continuation(before: Part, part: Part, states: bool) -> Part | None:
         return None
     single_frames = len(before.frames) == len(part.frames) == 1
     if not (before.time and part.time):
-        return part if single_frames and not states else None
+        return part if single_frames and not states and _series(before) == _series(part) else None
     gap = part.time.instants[0] - before.time.instants[-1]
     if single_frames:
         return part if gap > 0 else None
     step = np.diff((before if len(before.frames) > 1 else part).time.instants).mean()  # type: ignore[union-attr]
-    if abs(gap) < 0.01 * step and len(part.frames) > 1:  # a restart repeats its first frame
-        return replace(part, frames=part.frames[1:], time=part.time[part.frames[1:]])
+    repeated = round(-gap / step) + 1  # a restart may begin with frames that are already there
+    if 0 < repeated < min(len(part.frames), len(before.frames)):
+        frames = (before.frames[-1], part.frames[repeated - 1])
+        if not np.allclose(*map(_first_values, (before, part), frames), rtol=1e-4, equal_nan=True):
+            return None
+        kept = part.frames[repeated:]
+        return replace(part, frames=kept, time=part.time[kept])
     return part if abs(gap - step) < 0.11 * step else None  # months differ by a tenth
+
+
+def _first_values(part: Part, frame: int) -> np.ndarray:
+    field, cuts = part.fields[0], {"t": slice(frame, frame + 1), "x": slice(None), "y": slice(None)}
+    with part.open() as file:
+        return field.read(file[field.key], 0, cuts)
+
+
+def _series(part: Part) -> tuple[str, ...]:
+    """A file's name without its last number, which counts the frames."""
+    return tuple(re.split(LAST_NUMBER, PurePath(part.name).stem)[::2])
+
+
+def _check_numbering(chain: Chain) -> None:
+    """Frames with no times are evenly spaced only if the numbers in their names are."""
+    numbers = [int(x) for part in chain for x in re.findall(LAST_NUMBER, PurePath(part.name).stem)]
+    steps = np.diff(numbers)
+    if not chain[0].time and len(set(steps)) > 1:
+        raise InputError(f"A frame seems to be missing after {chain[steps.argmax()].name}.")
 
 
 def _check_alike(first: Trajectories, other: Trajectories) -> None:
     def summary(data: Trajectories) -> str:
         names = (name for variable in data.first_part.fields for name in variable.channels)
         text = f"{', '.join(names)} on {describe_shape(data.shape)} points"
+        described = (*data.first_part.fields, *filter(None, data.coordinates))
+        text += "".join(
+            f", {x.name} in {unit}" for x in described if (unit := plain_units(x.attrs))
+        )
         if data.layout.descending:
             text += f", descending along axes {data.layout.descending}"
         if data.case:
@@ -103,5 +144,5 @@ def _check_alike(first: Trajectories, other: Trajectories) -> None:
     if summary(first) != summary(other):
         raise InputError(
             f"The files differ: {first.name} has {summary(first)}, "
-            f"but {other.name} has {summary(other)}."
+            f"but {other.name} has {summary(other)}. data.fields can choose and order the fields."
         )

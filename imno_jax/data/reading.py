@@ -1,5 +1,6 @@
 """Opening whatever holds the runs: arrays, a file, a folder of files or a case."""
 
+import re
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -110,7 +111,11 @@ def _read_path(name: str, options: Source, as_released: bool = False) -> list[Tr
     found = []
     for file in paths:
         for data in files.read_file(file, replace(options, in_folder=len(paths) > 1)):
-            for word in () if as_released else (*file.relative_to(path).parent.parts, file.stem):
+            for word in (
+                ()
+                if as_released
+                else (*file.relative_to(path).parent.parts, *re.split("[-_.]", file.stem))
+            ):
                 data = files.in_split(data, word)
             found.append(data)
     return found

@@ -139,7 +139,7 @@ def split(
             "step takes two. If its axes were misread, set data.axes."
         )
     originals = np.arange(data.count) if originals is None else originals
-    if any(chain[0].split for chain in data.chains):
+    if len({chain[0].split or "train" for chain in data.chains}) > 1:
         groups, method = _as_given(data, seed, originals)
     else:
         distinct = np.unique(originals)

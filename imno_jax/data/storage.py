@@ -25,6 +25,7 @@ class Variable:
         dims: The name of each axis, where the file has them.
         decode: From stored values to real ones, with NaN for those that are missing.
         marks_gaps: Whether the file has a code for a missing value.
+        labels: The names of its components, where the file has them.
     """
 
     name: str
@@ -36,6 +37,7 @@ class Variable:
     attrs: Mapping[str, Any] = field(default_factory=dict)
     decode: Callable[[np.ndarray], np.ndarray] = np.asarray
     marks_gaps: bool = False
+    labels: tuple[str, ...] = ()
 
     def sizes(self, letter: str) -> Shape:
         return tuple(n for n, axis in zip(self.shape, self.axes, strict=True) if axis == letter)
@@ -52,8 +54,9 @@ class Variable:
 
     @property
     def channels(self) -> list[str]:
-        count = self.size("c")
-        return [self.name] if count == 1 else [f"{self.name}[{i}]" for i in range(count)]
+        if self.size("c") == 1:
+            return [self.name]
+        return [f"{self.name}[{x}]" for x in self.labels or range(self.size("c"))]
 
     def read(self, array: Any, run: int, cuts: Mapping[str, slice]) -> np.ndarray:
         """One run as (time, *space, channels), with length one along the axes that it lacks."""

@@ -11,7 +11,7 @@ from jaxtyping import Int
 
 from imno_jax.core.arrays import HostFrames, Shape
 from imno_jax.core.errors import InputError
-from imno_jax.data.coordinates import Coordinate
+from imno_jax.data.coordinates import Coordinate, plain_units
 from imno_jax.data.storage import Part, Variable
 from imno_jax.schema.description import CLOCKS, IN_SPACE, IN_TIME, PARAMETER, SIGNAL, Layout
 
@@ -114,6 +114,13 @@ class Trajectories:
             names += [f"Re {name}", f"Im {name}"] if index in self.layout.complex else [name]
         return tuple(names)
 
+    @property
+    def units(self) -> tuple[str, ...]:
+        """Those of each real channel, or "" where the file states none."""
+        stored = [plain_units(x.attrs) for x in self.first_part.fields for _ in x.channels]
+        counts = [2 if index in self.layout.complex else 1 for index in range(len(stored))]
+        return tuple(np.repeat(stored, counts).tolist())
+
     @cached_property
     def dtype(self) -> np.dtype:
         """float32, or float64 where the files are that precise."""
@@ -152,8 +159,9 @@ class Trajectories:
         rows = [replace(time, values=time.values[row % len(time.values), None]) for time in times]
         return rows[0].at(np.concatenate([time.instants for time in rows])[:: self.time_stride])
 
-    def strided(self, time: int, space: tuple[int, ...]) -> Self:
+    def strided(self, time: int, space: tuple[int, ...] = ()) -> Self:
         """Every `time`-th frame and `space`-th point from the first, unfiltered as in PDEBench."""
+        space = space or (1,) * self.ndim
         spacing = self.spacing and tuple(d * s for d, s in zip(self.spacing, space, strict=True))
         return replace(
             self,

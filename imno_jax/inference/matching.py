@@ -2,12 +2,13 @@
 
 import math
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from imno_jax.core.config import DataConfig
+from imno_jax.core.config import DataConfig, flatten
 from imno_jax.core.errors import InputError, counted
 from imno_jax.data.coordinates import describe_step
 from imno_jax.data.reading import open_data
@@ -21,7 +22,7 @@ from imno_jax.schema.description import Description
 def field_names(description: Description) -> tuple[str, ...]:
     """The arrays that the channels came from: "v" for "v[0]", and "psi" for "Re psi"."""
     prefix = "^(Re|Im) |" if description.layout.complex else ""
-    return tuple(dict.fromkeys(re.sub(rf"{prefix}\[\d+\]$", "", x) for x in description.channels))
+    return tuple(dict.fromkeys(re.sub(rf"{prefix}\[.*\]$", "", x) for x in description.channels))
 
 
 def open_for(
@@ -63,6 +64,9 @@ def check_fit(own: Description, data: Trajectories, walled: bool) -> None:
             f"{data.name} has the channels {', '.join(data.channels)}, in another order than the "
             f"model. Set data.fields to {','.join(field_names(own))}."
         )
+    for name, ours, theirs in zip(own.channels, own.units, data.units, strict=False):
+        if ours and theirs and ours != theirs:
+            raise InputError(f"The model has {name} in {ours}, but {data.name} has it in {theirs}.")
     if {x.name for x in own.inputs} != set(data.input_names):
         wanted, found = (
             ", ".join(x) or "none" for x in ([x.name for x in own.inputs], data.input_names)
@@ -102,25 +106,28 @@ def frames_per_step(model: Surrogate, data: Trajectories) -> int | None:
     return round(ratio)
 
 
-def at_model_step(model: Surrogate, data: Trajectories, stride_given: bool) -> Trajectories:
-    """Thin data to the model's frame step. A stride that the user gave is obeyed."""
+def time_stride(model: Surrogate, data: Trajectories, settings: Mapping[str, Any]) -> int:
+    """What thins data to the model's frame step. A stride among the user's settings is obeyed."""
     stride = frames_per_step(model, data)
-    if stride_given and (stride or 1) > 1:
+    if not any(key.endswith("time_stride") for key in flatten(settings)):
+        return stride or _likelier_stride(model, data, model.config["data"]["time_stride"])
+    if (stride or 1) > 1:
         raise InputError(
-            f"With this data.time_stride, {data.name} has {stride} frames to each of the model's "
-            "steps."
+            f"With this data.time_stride, {data.name} has {stride} frames to each of the "
+            "model's steps."
         )
-    if stride is None and not stride_given:
-        stride = _likelier_stride(model, data, model.config["data"]["time_stride"])
-    return data.strided(stride or 1, (1,) * data.ndim)
+    return 1
 
 
 def on_model_grid(model: Surrogate, data: Trajectories) -> Trajectories:
     """Thin data to the model's grid, where that divides theirs."""
     own = model.description
     factors = np.divide(own.inner_shape(data.shape), own.inner_shape(own.shape))
-    strides = (int(x) if x.is_integer() and not model.network.domain.walled else 1 for x in factors)
-    return data.strided(1, tuple(strides))
+    strides = tuple(int(x) if x.is_integer() else 1 for x in factors)
+    if model.network.domain.walled:  # only the stride of its training keeps the walls in place
+        strides = (model.config["data"]["space_stride"],) * data.ndim
+        return data.strided(1, strides) if data.strided(1, strides).shape == own.shape else data
+    return data.strided(1, strides)
 
 
 def _likelier_stride(model: Surrogate, data: Trajectories, trained: int) -> int:
@@ -131,7 +138,7 @@ def _likelier_stride(model: Surrogate, data: Trajectories, trained: int) -> int:
 
     def misfit(stride: int) -> float:
         thinned, history = (
-            on_model_grid(model, data.strided(stride, (1,) * data.ndim)),
+            on_model_grid(model, data.strided(stride)),
             model.history,
         )
         windows = subsample(Split.whole(thinned).tile(history, 1), 16)

@@ -24,7 +24,8 @@ SAMPLE_VALUES = 2**24
 MOST_PAIRS = 8192
 FEWEST_PAIRS = 64
 PIECE_VALUES = 2**22
-RIDGES = (1e-3, 1e-6, 1e-9, 1e-13)
+RIDGES = (1e-3, 1e-4, 1e-5, 1e-7, 1e-9, 1e-11, 1e-13)
+"""As shares of the states' energy. A near tie goes to the earlier one."""
 VALIDATION_VALUES = 2**19
 
 
@@ -72,7 +73,7 @@ def linear_forecast(weights: PyTree, past: HostFrames, inputs: ByKind, steps: in
 
 
 def fit_linear(examples: Examples, time_mean: np.ndarray, steps: int) -> tuple[PyTree, float]:
-    """The weights and their RMS error. Validation over `steps` steps picks rank and ridge."""
+    """The weights and their RMS error. Validation over `steps` steps picks the ridge."""
     points = time_mean.size
     count = int(np.clip(SAMPLE_VALUES // points, FEWEST_PAIRS, MOST_PAIRS))
 
@@ -97,41 +98,39 @@ def fit_linear(examples: Examples, time_mean: np.ndarray, steps: int) -> tuple[P
 
     held_out = _validation_batch(examples, steps)
     best: tuple[PyTree, float] = ({}, np.inf)
-    for weights in _truncations(full, np.asarray(gram), np.asarray(moments)):
+    for weights in _solutions(full, np.asarray(gram), np.asarray(moments)):
         missed = linear_forecast(weights, held_out.past, held_out.inputs, steps) - held_out.future
         missed = np.where(np.isnan(held_out.future + held_out.past[:, -1:]), 0, missed)
         error = np.nan_to_num(np.sqrt(np.mean(np.square(missed, dtype=float))), nan=np.inf)
-        if not best[0] or error < 0.95 * best[1]:  # a simpler model wins a near tie
+        if not best[0] or error < 0.9 * best[1]:
             best = weights, float(error)
     return best
 
 
-def _truncations(full: PyTree, gram: np.ndarray, moments: np.ndarray) -> Iterator[PyTree]:
-    """The least-squares weights at ranks that double, each with several ridges."""
-    rank, field_rank, history = (
-        full["basis"].shape[1],
-        full["field_basis"].shape[1],
-        int(full["history"]),
-    )
-    for kept in sorted({min(2**power, rank) for power in range(12)}):
-        blocks = [start + np.arange(kept) for start in rank * np.arange(history)]
-        fields = rank * history + np.arange(min(2 * kept, field_rank))
-        rows = np.concatenate([*blocks, fields, np.arange(rank * history + field_rank, len(gram))])
-        own = gram[np.ix_(rows, rows)]
-        size = np.trace(own[:kept, :kept]) + 1e-30
-        for ridge in RIDGES:
-            # Only the modes are damped: a ridge on the constant would bias a steady drift.
-            damping = np.where(
-                np.arange(len(rows)) < kept * history + len(fields),
-                ridge * size,
-                1e-12 * gram[-1, -1],
-            )
-            operator = np.linalg.solve(own + np.diag(damping), moments[rows, :kept])
-            yield full | {
-                "basis": np.ascontiguousarray(full["basis"][:, :kept]),
-                "field_basis": np.ascontiguousarray(full["field_basis"][:, : len(fields)]),
-                "operator": operator.astype(np.float32),
-            }
+def _solutions(full: PyTree, gram: np.ndarray, moments: np.ndarray) -> Iterator[PyTree]:
+    """The weights for each of `RIDGES`, without the modes that are far fainter than the ridge."""
+    rank, history = full["basis"].shape[1], int(full["history"])
+    states = np.arange(rank * history).reshape(history, rank)
+    fields = states.size + np.arange(full["field_basis"].shape[1])
+    values = np.arange(states.size + len(fields), len(gram))
+    energies = np.diag(gram)
+    for ridge in RIDGES:
+        sizes = [ridge * energies[rows].sum() for rows in (states[0], fields)]
+        kept = int(np.sum(energies[states[0]] > sizes[0] / 100))
+        kept_fields = int(np.sum(energies[fields] > sizes[1] / 100))
+        rows = np.concatenate([states[:, :kept].ravel(), fields[:kept_fields], values])
+        # The values are hardly damped: a ridge on the constant would bias a steady drift.
+        damping = np.repeat(
+            [*sizes, 1e-12 * gram[-1, -1]], [history * kept, kept_fields, len(values)]
+        )
+        operator = np.linalg.solve(
+            gram[np.ix_(rows, rows)] + np.diag(damping), moments[rows, :kept]
+        )
+        yield full | {
+            "basis": np.ascontiguousarray(full["basis"][:, :kept]),
+            "field_basis": np.ascontiguousarray(full["field_basis"][:, :kept_fields]),
+            "operator": operator.astype(np.float32),
+        }
 
 
 def _pod(x: np.ndarray) -> np.ndarray:

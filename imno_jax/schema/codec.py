@@ -45,7 +45,9 @@ def physical_states(description: Description, u: Any, masked: bool = False) -> A
     """Check the user's (batch, *space, channels), and return them as physical fields."""
     u, layout = as_array(u), description.layout
     if np.iscomplexobj(u) and not layout.complex:
-        raise InputError("This model was trained on real fields, but the states are complex.")
+        if is_traced(u) or np.nanstd(u.imag) > 1e-6 * np.nanstd(u.real):
+            raise InputError("This model was trained on real fields, but the states are complex.")
+        u = u.real
     check_states(u, description.ndim, len(description.channels) - len(layout.complex), masked)
     u = layout.inward(u.astype(np.result_type(u.dtype, np.float16)), description.ndim)
     return u.astype(np.float32) if u.dtype.itemsize < 4 else u

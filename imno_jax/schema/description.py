@@ -119,6 +119,7 @@ class Description:
         repeated_ends: Periodic axes that are stored with both end points.
         dt, lengths: The frame step and the size of the domain, where the data state them.
         time_unit: The unit of `dt` in seconds, where the data state it.
+        units: Those of each channel, where the data state them.
         deviations: Each channel's standard deviation in training, or 0 if it never changes in time.
         noise: The RMS of white noise in the data, over the deviation.
         standardised: Whether the papers' error is taken in normalised units.
@@ -133,6 +134,7 @@ class Description:
     dt: float | None = None
     lengths: tuple[float, ...] | None = None
     time_unit: float | None = None
+    units: tuple[str, ...] = ()
     layout: Layout = field(default_factory=Layout)
     inputs: tuple[Input, ...] = ()
     deviations: tuple[float, ...] | None = None

@@ -1,6 +1,7 @@
 """Choosing between plausible networks by a short training of each."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from imno_jax.core.errors import DivergenceError, percent
 from imno_jax.data.examples import Examples
@@ -16,12 +17,20 @@ FEWEST_STEPS = 100
 MOST_STEPS = 2000
 POOR = 0.15
 """One frame does poorly if it leaves this share of the error of persistence."""
-BEYOND_DOUBT = 2e-4
+EXACT = 5e-5
 """After a trial with an error this small, the others could gain nothing that matters."""
 
 
-def choose(jobs: dict[str, Job]) -> tuple[Job, str]:
-    """The job whose trial forecasts validation data best, and the evidence in words.
+class Choice(NamedTuple):
+    """`is_done` says that the linear part was already exact, or that training did not beat it."""
+
+    job: Job
+    evidence: str = ""
+    is_done: bool = False
+
+
+def choose(jobs: dict[str, Job]) -> Choice:
+    """The job whose trial forecasts validation data best.
 
     A history costs the user their forecasts from a single state. So it is tried only if one frame
     does poorly, and taken only if it does clearly better.
@@ -29,20 +38,22 @@ def choose(jobs: dict[str, Job]) -> tuple[Job, str]:
     (name, first), *others = jobs.items()
     longest = max(job.network.domain.history for job in jobs.values())
     if not others:
-        return first, ""
+        return Choice(first)
     if first.plan.steps < 2 * FEWEST_STEPS and longest == first.network.domain.history:
-        return first, f"{name}; the run is too short to try the others"
+        return Choice(first, f"{name}; the run is too short to try the others")
     errors: dict[str, float] = {}
+    improved: dict[str, bool] = {}
     best, persistence = name, validation.persistence_error(_scored_on(first, longest))
     for name, job in jobs.items():
         is_longer = job.network.domain.history > jobs[best].network.domain.history
-        if errors and errors[best] < (POOR * persistence if is_longer else BEYOND_DOUBT):
+        if errors and errors[best] < (POOR * persistence if is_longer else EXACT):
             break
-        errors[name] = _trial(name, job, longest)
+        errors[name], improved[name] = _trial(name, job, longest)
         if errors[name] < errors[best] * (CLEAR_GAIN if is_longer else 1):
             best = name
     figures = "; ".join(f"{name} {percent(error)}" for name, error in errors.items())
-    return jobs[best], f"{best}, by short trials on validation ({figures})"
+    is_done = errors[best] < EXACT or not improved[best]
+    return Choice(jobs[best], f"{best}, by short trials on validation ({figures})", is_done)
 
 
 def _scored_on(job: Job, history: int) -> Examples:
@@ -50,7 +61,8 @@ def _scored_on(job: Job, history: int) -> Examples:
     return replace(job.problem.examples, splits=job.problem.all_splits.with_history(history))
 
 
-def _trial(name: str, job: Job, history: int) -> float:
+def _trial(name: str, job: Job, history: int) -> tuple[float, bool]:
+    """The validation error, and whether training improved on the starting weights."""
     plan = job.plan.shortened(min(max(FEWEST_STEPS, int(SHARE * job.plan.steps)), MOST_STEPS))
     job = replace(job, plan=plan, config=replace(job.config, train=plan.config))
     stages, state = job.stages, first_state(job)
@@ -59,8 +71,8 @@ def _trial(name: str, job: Job, history: int) -> float:
     try:
         state = run_stages(job, state, lambda _: None, stages)
     except DivergenceError:
-        return float("inf")
+        return float("inf"), False
     examples = _scored_on(job, history)
-    return validation.validation_error(
-        job.network, of_seed(state.params, 0), examples, validation.held_out(examples)
-    )
+    params, held_out = of_seed(state.params, 0), validation.held_out(examples)
+    error = validation.validation_error(job.network, params, examples, held_out)
+    return error, any(state.progress.best_steps)

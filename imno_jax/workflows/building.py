@@ -15,7 +15,7 @@ from imno_jax.data.examples import Examples
 from imno_jax.data.reading import open_data
 from imno_jax.data.splits import split
 from imno_jax.inference.card import Card, as_table
-from imno_jax.inference.matching import at_model_step, on_model_grid, open_for
+from imno_jax.inference.matching import frames_per_step, on_model_grid, open_for
 from imno_jax.inference.storage import from_header
 from imno_jax.inference.surrogate import Surrogate, load
 from imno_jax.models.base import Model
@@ -24,7 +24,7 @@ from imno_jax.pdes.cases import CASES
 from imno_jax.schema.description import Description
 from imno_jax.training import checkpoints, migration
 from imno_jax.training.losses import OwnLoss
-from imno_jax.training.plan import make_plan, manifold_plan
+from imno_jax.training.plan import FEWEST_STEPS, make_plan, manifold_plan
 from imno_jax.training.problem import Problem, adopt, candidates, likely_history
 from imno_jax.training.stages import Job, first_state
 from imno_jax.training.state import State, stacked
@@ -85,7 +85,9 @@ def build(problem: Problem, config: Config, own: Own) -> Built:
         )
         jobs = {name: _job(problem.for_network(x), x, config, own) for name, x in networks.items()}
         announce(as_table(findings))
-        job, findings["Chosen"] = choose(jobs)
+        job, findings["Chosen"], is_done = choose(jobs)
+        if is_done and config.train.steps is None and job.plan.steps > FEWEST_STEPS:
+            job = _job(job.problem, job.network, config.updated({"steps": FEWEST_STEPS}), own)
         announce(as_table({"Chosen": findings["Chosen"]}))
         state = first_state(job)
     return _announced(Built(job, state, {key: x for key, x in findings.items() if x}))
@@ -162,13 +164,7 @@ def _long_runs(problem: Problem, network: Model, config: Config) -> Examples | N
         other = replace(Config().data, source=asked.source, frames=asked.frames)
         model = Surrogate({}, network, problem.description, Card(config.to_dict()))
         data = open_for(model, other)
-        stated = data.dt and problem.description.dt
-        data = on_model_grid(
-            model,
-            at_model_step(model, data, False)
-            if stated
-            else data.strided(own.time_stride, (1,) * data.ndim),
-        )
+        data = on_model_grid(model, data.strided(frames_per_step(model, data) or own.time_stride))
     elif own.source in CASES:
         data = open_data(
             replace(own, frames=asked.frames, samples=asked.runs, seed=own.seed + SEED_OFFSET)

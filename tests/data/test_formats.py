@@ -49,6 +49,7 @@ def test_names_tell_the_axes(dims, axes, tmp_path):
     ("kind", "attributes", "code"),
     [
         ("f4", {"missing_value": np.float32(-999)}, -999),
+        ("f4", {"missing_value": np.float64(1e20)}, 1e20),
         ("f4", {"valid_range": np.float32([0, 400])}, 5000),
         ("f4", {}, netCDF4.default_fillvals["f4"]),
         ("i2", {"valid_max": np.int16(500), "scale_factor": 1.0}, 600),
@@ -62,7 +63,8 @@ def test_missing_values_are_decoded_as_cf_says(kind, attributes, code, tmp_path)
         for name, size in zip(("time", "x"), u.shape, strict=True):
             file.createDimension(name, size)
         variable = file.createVariable("u", kind, ("time", "x"))
-        variable.setncatts(attributes)
+        for name, value in attributes.items():
+            variable.setncattr(name, value)
         variable.set_auto_maskandscale(False)
         variable[:] = stored.astype("u1").view("i1") if kind == "i1" else stored
     np.testing.assert_array_equal(
@@ -282,3 +284,69 @@ def test_other_peoples_files(name, expected, reference, imno):
     else:
         facts = json.loads(out)
         assert {key: facts[key] for key in expected} == expected and facts["trajectories"] == 1
+
+
+def test_a_field_with_the_name_of_an_axis_stays_a_field_even_if_it_is_mostly_uniform():
+    front = np.arange(200) > 150 + np.arange(12)[:, None]
+    assert opened({"T": np.arange(3)[:, None, None] + front, "x": np.arange(200)}).channels == (
+        "T",
+    )
+
+
+def test_a_mat_file_with_coordinates_is_not_taken_for_the_fno_papers(tmp_path):
+    arrays = {"u": LINE, "a": 2 * LINE, "x": np.arange(16), "t": np.arange(12)}
+    scipy.io.savemat(tmp_path / "a.mat", arrays)
+    assert read(tmp_path / "a.mat").shape == (3, 12, 16, 2)
+
+
+def test_a_list_of_runs_keeps_its_masks_and_takes_the_axes_of_one_run():
+    masked = np.ma.masked_array(PLANE, np.broadcast_to(np.arange(14) == 2, PLANE.shape))
+    np.testing.assert_array_equal(read(list(masked), axes="txy")[..., 0], masked.filled(np.nan))
+    np.testing.assert_array_equal(read(list(PLANE), axes="txy")[..., 0], PLANE)
+
+
+def test_a_coordinate_counts_whatever_its_dimension_is_called():
+    data = xr.Dataset({"u": (("run", "step", "x"), LINE)}, {"step": np.arange(12)})
+    assert opened(data.assign_coords(time=("step", 0.5 * np.arange(12)))).dt == 0.5
+    each = data.assign(t=(("run", "step"), np.outer([1, 2, 3], np.arange(12.0))))
+    assert opened(each).input_names == ("dt",)
+    x, y = np.meshgrid(np.arange(10.0), 3 * np.arange(10.0))
+    square = opened({"u": PLANE[..., :10], "X": x, "Y": y})
+    assert square.layout.transposed and square.spacing == (1, 3)
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (xr.DataArray(LINE, dims=("time", "step", "x")), "two axes of time.*ntx"),
+        ({"u_train": LINE, "u_test": LINE}, "channels or separate runs"),
+        ({"u": LINE, "t": -np.arange(12)}, "runs backwards"),
+        (
+            [xr.DataArray(LINE[0], dims=("t", "x"), attrs={"units": x}) for x in ("K", "degC")],
+            "u in k, but Run 1 has .* u in degc",
+        ),
+    ],
+)
+def test_what_could_be_misread_is_refused(data, message):
+    with pytest.raises(InputError, match=message):
+        read(data)
+
+
+def test_frames_with_no_times_go_by_their_numbers(tmp_path):
+    for run, frame in np.ndindex(2, 12):
+        np.save(tmp_path / f"run{run}_frame{frame}.npy", LINE[run, frame])
+    np.testing.assert_array_equal(read(tmp_path, axes="x")[..., 0], LINE[:2])
+    (tmp_path / "run1_frame5.npy").unlink()
+    with pytest.raises(InputError, match=r"missing after .*run1_frame4"):
+        read(tmp_path, axes="x")
+
+
+def test_files_that_overlap_in_time_are_one_run_only_if_they_agree(tmp_path):
+    for index, times in enumerate([range(7), range(4, 12)]):
+        (tmp_path / str(index)).mkdir()
+        np.savez(tmp_path / f"{index}/a.npz", u=LINE[0, times], t=np.array(times), nu=0.1)
+    np.testing.assert_array_equal(read(tmp_path)[..., 0], LINE[:1])
+    np.savez(tmp_path / "1/a.npz", u=LINE[1, times], t=np.array(times), nu=0.1)
+    assert opened(tmp_path).count == 2
+    np.savez(tmp_path / "1/a.npz", u=LINE[0, times], t=np.array(times), nu=0.2)
+    assert opened(tmp_path).input_names == ("nu",)

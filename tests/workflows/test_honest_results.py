@@ -159,7 +159,7 @@ def test_the_default_suits_itself_to_the_data():
     carried = [[np.roll(x[0], t * s, 0) for t in range(9)] for x, s in zip(u, speeds, strict=True)]
     assert [networks(np.array(x))[0].warp for x in (u, carried)] == [False, True]
     assert {type(x) for x in networks(u[:, :, :11])} == {IMNOLocal}
-    assert [type(x) for x in networks(u[:, :, :11], modes=4)] == [IMNOPlus]
+    assert {type(x) for x in networks(u[:, :, :11], modes=4)} == {IMNOPlus}
     scaled = np.random.default_rng(0).uniform(1, 10, (60, 1, 1, 1)) * (1 + drifting_waves(60) / 9)
     assert [bool(x.domain.floors) for x in networks(scaled)] == [True, True, False]
 
@@ -196,3 +196,25 @@ def test_failures_of_the_machine_get_one_line(imno, tmp_path, monkeypatch):
     monkeypatch.setenv("JAX_COORDINATOR_ADDRESS", "127.0.0.1:1")
     status, _, err = imno("train", "burgers")
     assert status == 1 and "JAX_NUM_PROCESSES" in err
+
+
+def test_predict_thins_a_file_as_training_did_and_keeps_each_runs_own_times(imno, tmp_path):
+    u, q = drifting_waves(20, 17)[..., 0], np.random.default_rng(0).random((20, 17))
+    np.savez(tmp_path / "u.npz", u=u, q=q)
+    imno_jax.fit(tmp_path / "u.npz", inputs="q", time_stride=2, model="dmd").save(
+        tmp_path / "m.npz"
+    )
+    files = "--input", tmp_path / "u.npz", "--out", tmp_path / "out.npy"
+    assert imno("predict", tmp_path / "m.npz", *files, "--steps=8")[0] == 0
+    assert distance(np.load(tmp_path / "out.npy")[..., 0], u[:, ::2]) < 1e-3
+
+    (tmp_path / "years").mkdir()
+    for index in range(6):
+        times = {"time": xr.date_range(f"200{index}", periods=17)}
+        xr.DataArray(u[index], times, ("time", "x"), "u").to_netcdf(tmp_path / f"years/{index}.nc")
+    imno_jax.fit(tmp_path / "years", model="dmd").save(tmp_path / "m.npz")
+    files = "--input", tmp_path / "years", "--out", tmp_path / "out.nc"
+    assert imno("predict", tmp_path / "m.npz", *files, "--steps=2")[0] == 0
+    assert xr.load_dataset(
+        tmp_path / "out.nc", decode_timedelta=False
+    ).lead_time.values.tolist() == [0, 1, 2]

@@ -26,6 +26,11 @@ def by_names(source: Source, shape: Shape, named: Sequence[str | None]) -> str |
     for i, length in enumerate(shape):
         if length == 1 and (axes[i] != "t" or axes.count("t") > 1):
             axes[i] = "n"
+    if axes.count("t") > 1:
+        likely = "".join(axes).replace("t", "n", 1)
+        raise InputError(
+            f"{source.name} has two axes of time. Set data.axes, probably to {likely}."
+        )
     is_frame = "t" not in axes and "?" not in axes and (source.states or source.in_folder)
     if axes.count("t") != 1 and not is_frame:
         return None
@@ -64,7 +69,12 @@ def by_lengths(source: Source, array: Any, lengths: Mapping[str, int]) -> tuple[
         all(x in (None, y) for x, y in zip(order, ruled, strict=True)) for order in orders
     )
     found = list(dict.fromkeys(filter(None, (by_names(source, shape, x) for x in orders))))
-    if "t" in lengths and lengths["t"] in (lengths.get("x"), lengths.get("y")) and found:
+    if (
+        "t" in lengths
+        and lengths["t"] in (lengths.get("x"), lengths.get("y"))
+        and found
+        and not source.like
+    ):
         raise _tie(source, array, found)
     if ruled and agrees and "z" not in ruled:
         return ruled, len(found) != 1

@@ -63,6 +63,8 @@ def decoder(array: Any) -> tuple[Callable[[np.ndarray], np.ndarray], bool]:
     """A function from stored values to real ones, and whether there is a code for a missing one."""
     attrs, encoding = attributes(array), getattr(array, "encoding", {})
     packing: dict[str, Any] = {key: np.squeeze(attrs[key])[()] for key in PACKING if key in attrs}
+    for key in {"_FillValue", "missing_value"} & set(packing) if array.dtype.kind == "f" else ():
+        packing[key] = np.asarray(packing[key]).astype(array.dtype)[()]  # rounded as the values are
     if "_Unsigned" in packing:
         packing["_Unsigned"] = str(packing["_Unsigned"]).lower()
     codes = [(attrs | encoding).get(key) for key in ("_FillValue", "missing_value")]
@@ -73,6 +75,7 @@ def decoder(array: Any) -> tuple[Callable[[np.ndarray], np.ndarray], bool]:
         if fill := DEFAULT_FILL.get(kind) or DEFAULT_FILL.get(f"{kind}{array.dtype.itemsize}"):
             with np.errstate(over="ignore"):
                 packing["_FillValue"] = array.dtype.type(fill)
+    attrs = {key: x for key, x in attrs.items() if not (key in LIMITS and isinstance(x, str))}
     limited = any(key in attrs for key in LIMITS)
     if not (packing or limited):
         return np.asarray, False
@@ -104,4 +107,6 @@ def _valid_range(attrs: Mapping[str, Any], packing: Mapping[str, Any]) -> tuple[
     )
     limits = [np.ravel(limit) for limit in given]
     low, high = (float((_unpacked(x, scaling) if x.dtype.kind in "iu" else x)[0]) for x in limits)
+    if scaling.get("scale_factor", 1) < 0 and any(x.dtype.kind in "iu" for x in limits):
+        low, high = (x if np.isfinite(x) else -x for x in (high, low))
     return low - 1e-6 * abs(low), high + 1e-6 * abs(high)

@@ -100,6 +100,9 @@ def assemble(
         if x in (source.inputs or ()) and x in variables
     }
     chosen = source.find(source.fields or (), keys, "field") or [x for x in usual if x not in named]
+    for name, x in inputs.items():
+        if x.dtype.kind == "c":
+            raise InputError(f"The input {name!r} is complex. Give its two parts as two inputs.")
     if both := set(chosen) & set(named):
         raise InputError(f"{both.pop()} cannot be both a field and an input.")
     fields = tuple(variables[name] for name in chosen)

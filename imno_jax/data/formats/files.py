@@ -63,7 +63,7 @@ def read_file(path: Path, options: Source) -> list[Trajectories]:
             return pdebench.read_sample_groups(source, file)
         if pdebench.is_incompressible(file):
             return [pdebench.read_incompressible(source, file)]
-        return _read_groups(source, _datasets(file), "HDF5")
+        return _read_groups(source, _datasets(file) | _attributes(file.attrs), "HDF5")
 
 
 def read_object(data: Any, options: Source) -> list[Trajectories]:
@@ -82,8 +82,9 @@ def read_object(data: Any, options: Source) -> list[Trajectories]:
         arrays = {str(key): _array(x) for key, x in data.items()}
         for x in filter(_is_xarray, data.values()):
             arrays = _variables(x.coords.to_dataset()) | arrays
-    elif isinstance(data, list | tuple) and _are_separate_runs(data):
-        return [x for run in data for x in read_object(_as_one_run(run, options), options)]
+    elif isinstance(data, list | tuple) and _are_separate_runs(data, options):
+        runs = enumerate(_as_one_run(run, options) for run in data)
+        return [x for i, run in runs for x in read_object(run, replace(options, name=f"Run {i}"))]
     else:
         arrays = {"u": _array(data)}
     return _read_groups(replace(options, open=lambda: nullcontext(arrays)), arrays, "Array")
@@ -132,10 +133,12 @@ def _is_xarray(data: Any) -> bool:
     return xarray is not None and isinstance(data, xarray.Dataset | xarray.DataArray)
 
 
-def _are_separate_runs(items: Any) -> bool:
-    if any(isinstance(x, Mapping) or _is_xarray(x) for x in items):
+def _are_separate_runs(items: Any, options: Source) -> bool:
+    """Whether a list cannot simply be stacked."""
+    if any(isinstance(x, Mapping | np.ma.MaskedArray) or _is_xarray(x) for x in items):
         return True
-    return len({np.shape(x) for x in items}) > 1
+    shapes = {np.shape(x) for x in items}
+    return len(shapes) > 1 or any(len(shape) == len(options.axes or "") > 0 for shape in shapes)
 
 
 def _as_one_run(run: Any, options: Source) -> Any:
@@ -165,7 +168,8 @@ def _array(values: Any) -> Any:
 
 
 def _variables(dataset: Any) -> dict[str, Any]:
-    return {str(name): _as_numbers(x) for name, x in dataset.variables.items()}
+    arrays = {str(name): _as_numbers(x) for name, x in dataset.variables.items()}
+    return arrays | _attributes(dataset.attrs)
 
 
 def _as_numbers(variable: Any) -> Any:
@@ -206,7 +210,7 @@ def _open(path: Path) -> Iterator[Any]:
             with zipfile.ZipFile(path) as archive:
                 check_memory(sum(item.file_size for item in archive.infolist()), str(path))
             with np.load(path, allow_pickle=False) as arrays:
-                yield {key: _array(x) for key, x in arrays.items()}
+                yield _plain_entries(arrays)
         elif format == ".mat":
             yield _load_matlab(path)
         elif format == "HDF5":
@@ -249,7 +253,7 @@ def _open_with_xarray(path: Path, format: str) -> Iterator[dict[str, Any]]:
     except (KeyError, IndexError, TypeError) as error:
         raise ValueError(error) from error
     try:
-        yield {
+        yield _attributes(groups["/"].attrs) | {
             f"{group}/{name}".lstrip("/"): x
             for group, dataset in groups.items()
             for name, x in dataset.variables.items()
@@ -257,6 +261,28 @@ def _open_with_xarray(path: Path, format: str) -> Iterator[dict[str, Any]]:
     finally:
         for dataset in groups.values():
             dataset.close()
+
+
+def _plain_entries(archive: Any) -> dict[str, Any]:
+    """A pickled entry is listed and not loaded. An archive of nothing else is refused."""
+    arrays, refusals = {}, []
+    for key in archive:
+        try:
+            arrays[key] = _array(archive[key])
+        except ValueError as error:
+            if "pickle" not in str(error):
+                raise
+            arrays[key] = np.empty((), object)
+            refusals.append(error)
+    if refusals and len(refusals) == len(arrays):
+        raise refusals[0]
+    return arrays
+
+
+def _attributes(attrs: Mapping[Any, Any]) -> dict[str, Any]:
+    """A file's attributes that are single real numbers, under keys that no array can have."""
+    numbers = {key: np.asarray(x) for key, x in attrs.items() if isinstance(x, float | np.floating)}
+    return {named.ATTRIBUTE + str(key): x for key, x in numbers.items()}
 
 
 def _load_matlab(path: Path) -> dict[str, np.ndarray]:

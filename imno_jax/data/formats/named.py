@@ -1,5 +1,6 @@
 """Arrays by name, with no fixed layout: NumPy's files, MATLAB's, plain HDF5, and xarray's."""
 
+import math
 import re
 from collections.abc import Mapping
 from contextlib import nullcontext
@@ -18,10 +19,16 @@ from imno_jax.data.formats.common import Source, assemble, variable
 from imno_jax.data.storage import Variable
 from imno_jax.data.trajectories import Trajectories
 
+ATTRIBUTE = "@"
+"""Marks the keys of a file's attributes among those of its arrays."""
+RUN_MARKS = r"\d+|train(ing)?|val(id(ation)?)?|test"
+
 
 def read_named(source: Source, stored: Mapping[str, Any], format: str) -> Trajectories:
     """By default, the fields are the largest array and all that share its grid and times."""
-    keys = _short_names(stored)
+    keys = _short_names([key for key in stored if not key.startswith(ATTRIBUTE)])
+    if "axes" in keys and not source.axes and stored[keys["axes"]].dtype.kind == "U":
+        source = replace(source, axes=str(stored[keys.pop("axes")]))  # as our forecasts have it
     arrays = {name: stored[key] for name, key in keys.items()}
     asked = [*(source.fields or ()), *(source.inputs or ())]
     asked = [name for name, key in keys.items() if name in asked or key in asked]
@@ -36,16 +43,22 @@ def read_named(source: Source, stored: Mapping[str, Any], format: str) -> Trajec
     field, guessed = _main_field(source, others, arrays, by_name, keys)
     coordinates = _coordinates(field, arrays[field.name], arrays, by_name)
     used = {x.name for x in coordinates.values()}
+    # The coordinate of the runs may well be a parameter.
+    own_dims = [x for x, axis in zip(field.dims, field.axes, strict=True) if axis != "n"]
     variables, left_out = {}, {}
     for name, array in arrays.items():
-        if name in asked or name not in (*used, *bounds, *field.dims):
+        if name in asked or name not in (*used, *bounds, *own_dims):
             found = [field.axes] if name == field.name else _axes_beside(source, name, array, field)
-            if name not in others:
+            if name not in (*others, *field.dims):
                 left_out[name] = "a further coordinate"
             elif len(found) == 1 and array.dtype.kind in "biufc" and array.size:
-                variables[name] = variable(source, name, array, found[0], keys[name])
+                variables[name] = _labelled(
+                    variable(source, name, array, found[0], keys[name]), arrays
+                )
             elif name in asked:
                 raise _misfit(source, name, array, found, field)
+            elif len(found) > 1:
+                left_out[name] = f"shape {array.shape} fits the axes {' and '.join(found)} alike"
             else:
                 left_out[name] = f"shape {array.shape} of {array.dtype} is no field of these runs"
     usual = [
@@ -53,17 +66,19 @@ def read_named(source: Source, stored: Mapping[str, Any], format: str) -> Trajec
         for name, x in variables.items()
         if name in others and all(x.size(axis) == field.size(axis) for axis in "ntxy")
     ]
-    if not source.fields and len(usual) > 1 and len({re.sub(r"\d+", "", x) for x in usual}) == 1:
+    if not source.fields and len(usual) > 1 and len({re.sub(RUN_MARKS, "", x) for x in usual}) == 1:
         raise InputError(
             f"{source.name}: {', '.join(usual[:4])} may be channels or separate runs. List them in "
-            "data.fields if they are channels, or else stack them into one array."
+            "data.fields if they are channels. Stack runs into one array, or name the arrays "
+            "train, validation and test."
         )
     data = assemble(
         source,
         variables,
         usual,
         coordinates,
-        left_out=left_out,
+        _stated_numbers(stored, variables) if field.size("t") > 1 else {},
+        left_out,
         format=f"{format} with the axes {field.axes}",
         axes_guessed=guessed,
     )
@@ -88,7 +103,9 @@ def read_matlab(source: Source, arrays: dict[str, np.ndarray]) -> Trajectories:
         )
     if source.fields in (None, ("u",)) and {"a", "u"} <= set(arrays) - set(source.inputs or ()):
         a, u = arrays["a"], arrays["u"]
-        if u.shape[: a.ndim] == a.shape and not (source.fields and source.axes):
+        is_later = u.shape[:-1] == a.shape and np.size(arrays.get("t", ())) in (0, u.shape[-1])
+        is_pair = u.shape == a.shape and u.ndim == 2 and "t" not in arrays
+        if (is_later or is_pair) and not (source.fields and source.axes):
             u = np.concatenate([a[..., None], u.reshape(*a.shape, -1)], axis=-1)
             source = replace(
                 source, fields=("u",), axes=source.axes or "n" + "xyz"[: a.ndim - 1] + "t"
@@ -99,12 +116,29 @@ def read_matlab(source: Source, arrays: dict[str, np.ndarray]) -> Trajectories:
     return read_named(replace(source, open=lambda: nullcontext(arrays)), arrays, "MATLAB array")
 
 
-def _short_names(arrays: Mapping[str, Any]) -> dict[str, str]:
+def _short_names(keys: list[str]) -> dict[str, str]:
     """From the last part of each key to the key, where no other key ends alike."""
-    ends = [key.rpartition("/")[2] for key in arrays]
-    return {
-        end if ends.count(end) == 1 else key: key for end, key in zip(ends, arrays, strict=True)
+    ends = [key.rpartition("/")[2] for key in keys]
+    return {end if ends.count(end) == 1 else key: key for end, key in zip(ends, keys, strict=True)}
+
+
+def _labelled(field: Variable, arrays: Mapping[str, Any]) -> Variable:
+    """With the names of its components, if their axis has a coordinate of text."""
+    names = arrays.get(field.dims[field.axes.find("c")]) if field.axes.count("c") == 1 else None
+    if names is None or names.ndim != 1 or names.dtype.kind not in "OSUT":
+        return field
+    return replace(field, labels=tuple(str(cf.text(x)) for x in np.asarray(names).tolist()))
+
+
+def _stated_numbers(stored: Mapping[str, Any], variables: Mapping[str, Variable]) -> dict[str, Any]:
+    """Single real numbers may be parameters. Whole ones are more often seeds or counters."""
+    numbers = {
+        key.removeprefix(ATTRIBUTE): x for key, x in stored.items() if key.startswith(ATTRIBUTE)
     }
+    for name, x in variables.items():
+        if x.dtype.kind == "f" and math.prod(x.shape) == 1:
+            numbers[name] = x.decode(np.asarray(stored[x.key]))
+    return {name: x for name, x in numbers.items() if not cf.axis_of(name) and np.isfinite(x)}
 
 
 def _coordinates_by_name(arrays: Mapping[str, Any], asked: list[str]) -> dict[str, Coordinate]:
@@ -118,14 +152,16 @@ def _coordinates_by_name(arrays: Mapping[str, Any], asked: list[str]) -> dict[st
         is_named = cf.axis_of(name, attrs) in ("t", "x", "y", "z")
         if not is_named or name in asked or array.dtype.kind not in "fiu" or not array.size:
             continue
-        corner = np.asarray(array[(slice(16),) * array.ndim])
-        varying = [axis for axis in range(array.ndim) if np.ptp(corner, axis).any()]
+        spread = np.asarray(array[tuple(slice(None, None, max(1, n // 64)) for n in array.shape)])
+        varying = [axis for axis in range(array.ndim) if np.ptp(spread, axis).any()]
         has_rows = len(varying) == array.ndim == 2 and name.islower() and array.size < largest
-        if has_rows and not any(cf.dimension_names(array)):
+        rows = cf.dimension_names(array)[0] if has_rows else ""
+        if has_rows and (not rows or cf.axis_of(rows) == "n"):
             found[name] = Coordinate.of(name, array[...], attrs)
         elif len(varying) == 1 or array.size == 1:
             line = array[tuple(slice(None) if i in varying else 0 for i in range(array.ndim))]
-            found[name] = Coordinate.of(name, cf.decoder(array)[0](np.asarray(line)), attrs)
+            line = Coordinate.of(name, cf.decoder(array)[0](np.asarray(line)), attrs)
+            found[name] = replace(line, along=varying[0] if varying else None)
     return found if len(found) < len(arrays) else {}
 
 
@@ -150,7 +186,7 @@ def _main_field(
 
     def rank(name: str) -> tuple[Any, ...]:
         array = others[name]
-        has_time = "t" in _named_axes(array, arrays)
+        has_time = "t" in _named_axes(array, arrays, by_name)
         return (
             array.ndim == len(source.axes or ""),
             has_time and array.ndim > 1,
@@ -160,26 +196,44 @@ def _main_field(
 
     name = max(names, key=rank)
     array, guessed = others[name], False
-    axes = source.axes or letters.by_names(source, array.shape, _named_axes(array, arrays))
+    axes = source.axes or letters.by_names(source, array.shape, _named_axes(array, arrays, by_name))
     if not axes:
         lengths = {axis: len(x) for axis, x in _by_letter(by_name).items() if len(x) > 1}
         axes, guessed = letters.by_lengths(source, array, lengths)
+        x = _by_letter(by_name).get("x")
+        if x and lengths.get("y") == len(x) and arrays[x.name].shape == (len(x), len(x)):
+            axes = re.sub("xy|yx", "yx" if x.along else "xy", axes)  # as its meshgrid lies
     return variable(source, name, array, axes, keys[name]), guessed
 
 
-def _named_axes(array: Any, arrays: Mapping[str, Any]) -> list[str | None]:
+def _named_axes(
+    array: Any, arrays: Mapping[str, Any], by_name: Mapping[str, Coordinate]
+) -> list[str | None]:
+    """What each dimension's name stands for, or else a coordinate that lies along it."""
+    along = {_dimension(x, arrays): cf.axis_of(x.name, x.attrs) for x in by_name.values()}
+
     def letter(dim: str) -> str | None:
         coordinate = arrays.get(dim)
-        named = cf.axis_of(dim, cf.attributes(coordinate))
-        return named or ("c" if coordinate is not None and coordinate.dtype.kind in "OSU" else None)
+        is_text = coordinate is not None and coordinate.dtype.kind in "OSUT"
+        return cf.axis_of(dim, cf.attributes(coordinate)) or ("c" if is_text else along.get(dim))
 
-    return [letter(dim) for dim in cf.dimension_names(array)]
+    return [letter(dim) if dim else None for dim in cf.dimension_names(array)]
+
+
+def _dimension(coordinate: Coordinate, arrays: Mapping[str, Any]) -> str:
+    """The name of the dimension along which a coordinate lies, or ""."""
+    dims = ("", *cf.dimension_names(arrays[coordinate.name]))
+    return dims[-1 if coordinate.along is None else 1 + coordinate.along]
 
 
 def _by_letter(by_name: Mapping[str, Coordinate]) -> dict[str, Coordinate]:
     """One coordinate for each axis. Of several times, CF's own comes first."""
+
+    def rank(x: Coordinate) -> tuple[bool, ...]:
+        return len(x) == 1, _only_counts(x.values, x.attrs), "standard_name" not in x.attrs
+
     found: dict[str, Coordinate] = {}
-    for x in sorted(by_name.values(), key=lambda x: (len(x) == 1, "standard_name" not in x.attrs)):
+    for x in sorted(by_name.values(), key=rank):
         if "reference" not in x.name:
             found.setdefault(str(cf.axis_of(x.name, x.attrs)), x)
     space = [found.pop(axis) for axis in "xyz" if axis in found]
@@ -192,11 +246,9 @@ def _coordinates(
     field: Variable, array: Any, arrays: Mapping[str, Any], by_name: Mapping[str, Coordinate]
 ) -> dict[str, Coordinate]:
     """A named axis has the coordinate of its own name, or one that lies along it."""
+    dims = dict(zip(field.axes, field.dims, strict=True))
     found = {
-        axis: x
-        for axis, x in _by_letter(by_name).items()
-        if set(cf.dimension_names(arrays[x.name]))
-        <= {"", dict(zip(field.axes, field.dims, strict=True)).get(axis)}
+        a: x for a, x in _by_letter(by_name).items() if _dimension(x, arrays) in ("", dims.get(a))
     }
     for place, (axis, dim) in enumerate(zip(field.axes, field.dims, strict=True)):
         own = arrays.get(dim)
@@ -205,10 +257,14 @@ def _coordinates(
             if "not a netCDF variable" in str(own.attrs.get("NAME")):
                 continue
         if axis in "txy" and own is not None and own.ndim == 1 and own.dtype.kind in "fiu":
-            found[axis] = Coordinate.of(
-                dim, cf.decoder(own)[0](np.asarray(own)), cf.attributes(own)
-            )
+            values = cf.decoder(own)[0](np.asarray(own))
+            if not (axis in found and _only_counts(values, cf.attributes(own))):
+                found[axis] = Coordinate.of(dim, values, cf.attributes(own))
     return found
+
+
+def _only_counts(values: np.ndarray, attrs: Mapping[str, Any]) -> bool:
+    return "units" not in attrs and np.array_equal(values.ravel(), np.arange(values.size))
 
 
 def _axes_beside(source: Source, name: str, array: Any, field: Variable) -> list[str]:

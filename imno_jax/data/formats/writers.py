@@ -112,6 +112,9 @@ def _npz(path: Path, output: Output) -> Iterator[Write]:
 
     yield write
     arrays: dict[str, Any] = {axis: x.values[0] for axis, x in output.space.items()}
+    arrays["axes"] = (
+        "nt" + "".join(output.space) + ("c" if any(x.size("c") > 1 for x in output.fields) else "")
+    )
     if not output.stride:
         arrays["t"] = output.time.values[0, :-1]
     arrays |= {
@@ -142,6 +145,8 @@ def _netcdf(path: Path, output: Output) -> Iterator[Write]:
             for axis, size in (("n", output.count), ("c", field.size("c"))):
                 if axis in axes and names[axis] not in file.dimensions:
                     file.createDimension(names[axis], size)
+            if field.labels and names["c"] not in file.variables:
+                file.createVariable(names["c"], str, (names["c"],))[:] = np.array(field.labels)
             for name in _parts(field, sample):
                 stored = file.createVariable(
                     name, output.dtype, [names[a] for a in axes], fill_value=np.nan

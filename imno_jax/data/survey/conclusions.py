@@ -65,6 +65,7 @@ def survey(data: Trajectories, part: Split, config: DataConfig) -> Survey:
         dt=data.dt,
         lengths=data.spacing and tuple(np.multiply(data.spacing, inner).tolist()),
         time_unit=data.time_unit,
+        units=data.units,
         layout=data.layout,
         inputs=tuple(_input(name, kind, found) for name, kind in data.input_kinds.items()),
         deviations=tuple(np.where(is_steady, 0, deviation).tolist()),
@@ -99,7 +100,9 @@ def survey(data: Trajectories, part: Split, config: DataConfig) -> Survey:
         signals=counts[1],
         steady_fields=counts[2],
         forcings=counts[3],
-        floors=statistics.proportional_floors(units.apply(first_means).astype(float), first_sizes),
+        floors=statistics.proportional_floors(
+            units.apply(first_means).astype(float), first_sizes, units.apply(np.zeros(channels))
+        ),
         fluctuations=tuple((fluctuations / units.scale).tolist()),
     )
 

@@ -76,21 +76,27 @@ def period(changes: np.ndarray) -> float | None:
     return turn if is_even else None
 
 
-def proportional_floors(means: np.ndarray, sizes: np.ndarray) -> tuple[tuple[float, ...], ...]:
+def proportional_floors(
+    means: np.ndarray, sizes: np.ndarray, physical_zeros: np.ndarray
+) -> tuple[tuple[float, ...], ...]:
     """`Domain.floors` for channels whose fluctuations grow with their mean, from (runs, channels).
 
-    The level z at which they vanish is fitted, size ∝ mean - z, so that an offset changes nothing.
+    The level z at which they vanish is fitted, size ∝ mean - z, so the data may have any offset.
+    That fit is loose, so physical zero is preferred wherever it does about as well.
     """
     floors: list[tuple[float, ...]] = []
-    for mean, size in zip(means.T, sizes.T, strict=True):
+    for mean, size, physical in zip(means.T, sizes.T, physical_zeros, strict=True):
         floors.append(())
         mean, size = mean[size > 1e-6], size[size > 1e-6]
-        if len(mean) >= FEWEST_RUNS_FOR_PROPORTION and np.ptp(mean) > 0.1:
-            zeros = mean.min() - np.ptp(mean) * np.geomspace(1e-3, 3, 60)
-            scatter = np.var(np.log(size) - np.log(mean - zeros[:, None]), axis=1)
-            zero = float(zeros[scatter.argmin()])
-            if scatter.min() < (0.9 - 6 / len(mean)) * np.log(size).var() and zero < 0:
-                floors[-1] = (float(mean.min() + zero) / 2, zero)
+        if len(mean) < FEWEST_RUNS_FOR_PROPORTION or np.ptp(mean) < 0.1:
+            continue
+        zeros = mean.min() - np.ptp(mean) * np.geomspace(1e-3, 3, 60)
+        zeros = np.append(zeros, physical if physical < mean.min() else zeros[-1])
+        scatter = np.var(np.log(size) - np.log(mean - zeros[:, None]), axis=1)
+        is_physical = physical < mean.min() and scatter[-1] < 1.15 * scatter.min()
+        zero = float(physical if is_physical else zeros[scatter.argmin()])
+        if scatter.min() < (0.9 - 6 / len(mean)) * np.log(size).var() and zero < 0:
+            floors[-1] = (float(mean.min() + zero) / 2, zero)
     return tuple(floors) if any(floors) else ()
 
 
