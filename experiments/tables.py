@@ -194,10 +194,8 @@ def operators():
 def solvers():
     yield "Work", "Ours, s", "Peer, s", "Ratio", "Goal", "Errors", "The peer's settings"
     for x in timings("solvers"):
-        times, ratio = (
-            (figures([x[key]]) for key in ("ours_s", "peer_s")),
-            x["peer_s"] / x["ours_s"],
-        )
+        times = (figures([x[key]]) for key in ("ours_s", "peer_s"))
+        ratio = x["peer_s"] / x["ours_s"]
         both = f"{x['ours_error']:.0e}, {x['peer_error']:.0e}"
         yield (
             x["name"].split(", ", 1)[1],

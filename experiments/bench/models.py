@@ -34,10 +34,8 @@ def untrained(name, shape, **settings):
 
 
 def training_step(model, windows, updates=1):
-    config, params = (
-        TrainConfig(optimizer="adam", loss="squared", clip=0.0),
-        stacked([model.params]),
-    )
+    config = TrainConfig(optimizer="adam", loss="squared", clip=0.0)
+    params = stacked([model.params])
     optimizer = Optimizer.of(labels_of(model.network, params), config)
     picks = np.tile(np.outer(np.arange(len(windows)), [1, 0]), (updates, 1, 1, 1)).astype(np.int32)
     arguments = (put(windows), {}), picks, np.float32([1e-6] * updates), np.int32(updates)

@@ -32,10 +32,8 @@ FILES = {
 if __name__ == "__main__":
     start(all_cores=True)
     for name in sys.argv[2:] or FILES:
-        config, started = (
-            Config().updated({"source": Path(sys.argv[1]) / name, **FILES[name]}),
-            time.monotonic(),
-        )
+        config = Config().updated({"source": Path(sys.argv[1]) / name, **FILES[name]})
+        started = time.monotonic()
         _, results = run(config, Path("runs/public") / Path(name).stem)
         kept = {key: results["test"][key] for key in ("error", "baselines", "steps", "forecasts")}
         kept |= {"verdict": results["verdict"], "seconds": time.monotonic() - started}

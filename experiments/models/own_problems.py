@@ -22,10 +22,8 @@ def cavity(rng, reynolds, n=31, frames=31, dt=0.1, substeps=20):
             idstn(inverse * dstn(w, 1, axes=(1, 2)), 1, axes=(1, 2)), [(0, 0), (1, 1), (1, 1)]
         )
         w = np.pad(w, [(0, 0), (1, 1), (1, 1)])
-        w[:, [0, -1]], w[:, :, [0, -1]] = (
-            -2 / h**2 * psi[:, [1, -2]],
-            -2 / h**2 * psi[:, :, [1, -2]],
-        )
+        w[:, [0, -1]] = -2 / h**2 * psi[:, [1, -2]]
+        w[:, :, [0, -1]] = -2 / h**2 * psi[:, :, [1, -2]]
         w[:, 1:-1, -1] -= 2 / h * lid
         (psi_x, psi_y), (w_x, w_y) = (np.gradient(f, h, axis=(1, 2)) for f in (psi, w))
         curvature = np.diff(w, 2, axis=1)[:, :, 1:-1] + np.diff(w, 2, axis=2)[:, 1:-1]
@@ -44,10 +42,8 @@ def dam_break(rng, count, n=32, frames=26, dt=0.02, substeps=6):
     The channels are the depth and the two momenta. The fluxes are Rusanov's, with g = 1.
     """
     x, y = np.meshgrid(*[(np.arange(n) + 0.5) / n] * 2, indexing="ij")
-    (cx, cy), radius = (
-        rng.uniform(0.3, 0.7, (2, count, 1, 1)),
-        rng.uniform(0.1, 0.25, (count, 1, 1)),
-    )
+    cx, cy = rng.uniform(0.3, 0.7, (2, count, 1, 1))
+    radius = rng.uniform(0.1, 0.25, (count, 1, 1))
     depth = 1.5 - 0.5 * np.tanh(n * (np.hypot(x - cx, y - cy) - radius))
 
     def rate(q):

@@ -145,11 +145,11 @@ def animation(fields: Fields, most_frames: int = 60) -> bytes:
     It is drawn with Pillow, in a hundredth of the time that Matplotlib takes.
     """
     first = next(iter(fields.values()))
-    width, height, margin = (
-        260,
-        160 if first.ndim == 2 else int(260 * np.clip(first.shape[2] / first.shape[1], 0.25, 2)),
-        24,
+    width = 260
+    height = (
+        160 if first.ndim == 2 else int(260 * np.clip(first.shape[2] / first.shape[1], 0.25, 2))
     )
+    margin = 24
     colours = {name: _colours(name, fields) for name in fields}
     pictures = []
     for frame in np.unique(np.linspace(0, len(first) - 1, most_frames).round().astype(int)):
@@ -159,10 +159,8 @@ def animation(fields: Fields, most_frames: int = 60) -> bytes:
             left = index * (width + margin) + margin // 2
             level = np.nan_to_num(np.asarray(colours[name]["norm"](u[frame]))).clip(-0.1, 1.1)
             if first.ndim == 2:
-                x, y = (
-                    left + np.linspace(0, width, len(level)),
-                    margin + height * (1.1 - level) / 1.2,
-                )
+                x = left + np.linspace(0, width, len(level))
+                y = margin + height * (1.1 - level) / 1.2
                 pen.rectangle((left, margin, left + width, margin + height), outline="lightgrey")
                 pen.line(
                     list(zip(x, y, strict=True)), fill="#1f77b4" if index else "black", width=2

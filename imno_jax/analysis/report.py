@@ -171,10 +171,8 @@ def _manifold(model: Surrogate, forecast: Forecast) -> Iterator[str]:
         portraits.residual_decay(relative_residual(part, frames), card.switch),
         "What the manifold part misses of each forecast, relative to its variation in space.",
     )
-    paths, caption = (
-        np.asarray(forecast.extras["latent"]),
-        "The manifold coordinate h of each forecast.",
-    )
+    paths = np.asarray(forecast.extras["latent"])
+    caption = "The manifold coordinate h of each forecast."
     if card.switch is not None:  # only then is the manifold known to be right
         manifold, found = model.manifold, dynamics.equilibria(model.manifold)
         paths = np.asarray(manifold.paths(dynamics.at_mean(manifold, paths[:, 0]), PORTRAIT_STEPS))
@@ -194,10 +192,8 @@ def _long_run(model: Surrogate, data: Trajectories, splits: Splits) -> Iterator[
     steps = min(int(splits.test.steps.max()), 2000, LONG_RUN_VALUES // data.frame_values)
     if steps < 5 * splits.horizon:
         return
-    (dt, lengths, labels), (channel, label) = (
-        _physical_axes(data),
-        next(iter(_shown_channels(model).items())),
-    )
+    dt, lengths, labels = _physical_axes(data)
+    channel, label = next(iter(_shown_channels(model).items()))
     request, truth = read_forecasts(model, data, splits.test.tile(steps)[:1], steps)
     runs = {"truth": truth, "forecast": np.asarray(model.answer(request, steps).frames)}
     fields = {name: u[0, ..., channel] for name, u in runs.items()}
@@ -257,10 +253,8 @@ def _figure(figure: Figure, caption: str = "") -> str:
 
 
 def _image(content: bytes, kind: str, caption: str) -> str:
-    source, caption = (
-        f"data:image/{kind};base64,{base64.b64encode(content).decode()}",
-        html.escape(caption),
-    )
+    source = f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+    caption = html.escape(caption)
     return (
         f'<figure><img src="{source}" alt="{caption}"><figcaption>{caption}</figcaption></figure>'
     )

@@ -1,7 +1,6 @@
 """The scores of a model's forecasts, beside those of the baselines."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,9 @@ BASELINES = ("persistence", "time_mean", "dmd")
 COVERAGE = 0.9
 MOST_BINS = 12
 
+Each = dict[str, np.ndarray]
+"""Measures by name, with a first axis of forecasts."""
+
 
 def scored_windows(data: Trajectories, part: Split, steps: int) -> Windows:
     """All of a held-out split, or of a huge one a fixed random gigabyte."""
@@ -37,117 +39,115 @@ def read_forecasts(
     codec.check_missing_points(past, model.network.domain.masked, data.name)
     request = Request(model.description, model.network, past, data.read_inputs(windows, steps + 1))
     request.check_values()
-    return request, truth
+    # A point that is missing at the start is not forecast, so it is not scored either.
+    is_masked = model.network.domain.masked
+    return request, np.where(np.isnan(past[:, -1:]), np.nan, truth) if is_masked else truth
 
 
 def score(model: Surrogate, data: Trajectories, windows: Windows, steps: int) -> dict[str, Any]:
     """Forecast each window from its first frame. docs/formats.md explains the result."""
     check_grid(model.description, model.network, data.shape)
-    linear = model.card.baseline if data.shape == model.description.shape else None
-    own_linear = linear is not None
-    linear = linear if own_linear else _linear_on(model, data, windows, steps)
-    pieces = [
-        _measure(model, linear, *read_forecasts(model, data, x, steps))
-        for x in data.batches(windows, model.history + steps)
-    ]
+    from_training = model.card.baseline is not None and data.shape == model.description.shape
+    linear = model.card.baseline if from_training else _linear_on(model, data, windows, steps)
+    pieces = []
+    for piece in data.batches(windows, model.history + steps):
+        request, truth = read_forecasts(model, data, piece, steps)
+        forecast = np.asarray(model.answer(request, steps).frames)
+        squares = _squared_errors(model, linear, request, forecast, truth)
+        pieces.append(squares | _papers_measures(model, request, forecast, truth))
     each = {key: np.concatenate([piece[key] for piece in pieces]) for key in pieces[0]}
-    varying, deviations = _deviations(model, each)
-    names = np.array(model.description.channels)[varying]
-    squares = {key: each[key][..., varying] / deviations**2 for key in ("model", *BASELINES)}
+    counts = {"steps": steps, "forecasts": len(windows), "baselines_from_training": from_training}
+    return _headline_scores(model, each, windows) | counts | _papers_scores(model, each)
+
+
+def _squared_errors(
+    model: Surrogate, linear: PyTree, request: Request, forecast: HostFrames, truth: HostFrames
+) -> Each:
+    """Those of the model and of the baselines, and what else the headline scores need."""
+    own, (past, inputs) = model.description, request.for_network(model.card)
+    dmd = linear_forecast(linear, past, inputs, truth.shape[1])
+    forecasts = {
+        "model": forecast,
+        "persistence": request.start[:, None],
+        "time_mean": codec.from_network(own, linear["mean"].reshape(past.shape[2:]), truth.dtype),
+        "dmd": codec.from_network(own, dmd, truth.dtype),
+    }
+    found = {key: metrics.mean_squared_errors(x, truth) for key, x in forecasts.items()}
+    found |= {f"input {name}": x[:, 0, 0] for name, x in request.inputs.items() if x.ndim == 3}
+    last = truth[:, -1].reshape(len(truth), -1, truth.shape[-1])
+    return found | {"means": np.nanmean(last, 1, float), "variances": np.nanvar(last, 1, float)}
+
+
+def _headline_scores(model: Surrogate, each: Each, windows: Windows) -> dict[str, Any]:
+    scored, deviations = _deviations(model, each)
+    squares = {key: each[key][..., scored] / deviations**2 for key in ("model", *BASELINES)}
     by_channel = {key: np.sqrt(x.mean(axis=1)) for key, x in squares.items()}
     at_step = {key: np.sqrt(x).mean(axis=2) for key, x in squares.items()}
-    errors, relative = by_channel["model"].mean(axis=1), each["running"][:, -1]
-    ranked, typical = np.sort(at_step["model"], axis=0), at_step["model"].mean(axis=0)
+    errors, mean_at_step = by_channel["model"].mean(axis=1), at_step["model"].mean(axis=0)
+    ranked = np.sort(at_step["model"], axis=0)
+    names = [model.description.channels[channel] for channel in scored]
+    parameters = [x.name for x in model.description.inputs if x.kind == PARAMETER]
     return {
         "error": float(errors.mean()),
-        "error_by_channel": dict(
-            zip(names.tolist(), by_channel["model"].mean(axis=0).tolist(), strict=True)
-        ),
+        "error_by_channel": dict(zip(names, by_channel["model"].mean(0).tolist(), strict=True)),
         "baselines": {key: float(by_channel[key].mean()) for key in BASELINES},
-        "baselines_from_training": own_linear,
         "median_error": float(np.median(errors)),
         "worst_error": float(errors.max()),
         "capped_error": float(np.minimum(errors, metrics.WORST_ERROR).mean()),
-        "steps": steps,
-        "forecasts": len(errors),
-        "diverged": float(
-            np.mean(~(each["last"] <= metrics.DIVERGED_ABOVE * each["largest"].max()))
-        ),
-        "steps_within": {str(x): int(np.cumprod(typical <= x).sum()) for x in (0.01, 0.1)},
-        "error_at_step": typical.tolist(),
+        "steps_within": {str(x): int(np.cumprod(mean_at_step <= x).sum()) for x in (0.01, 0.1)},
+        "error_at_step": mean_at_step.tolist(),
         "spread_at_step": {str(x): _quantile(ranked, x).tolist() for x in (0.1, 0.5, COVERAGE)},
         "baselines_at_step": {key: at_step[key].mean(axis=0).tolist() for key in BASELINES},
-        "error_by_parameter": {
-            x.name: _binned(each[f"input {x.name}"], errors)
-            for x in model.description.inputs
-            if x.kind == PARAMETER
-        },
+        "error_by_parameter": {x: _binned(each[f"input {x}"], errors) for x in parameters},
         "typical_window": windows[np.argsort(errors)[(len(errors) - 1) // 2]].tolist(),
         "worst_window": windows[errors.argmax()].tolist(),
-        "rel_l2": float(relative.mean()),
-        "median_rel_l2": float(np.median(relative)),
-        "worst_rel_l2": float(relative.max()),
+    }
+
+
+def _papers_measures(
+    model: Surrogate, request: Request, forecast: HostFrames, truth: HostFrames
+) -> Each:
+    """Each forecast's relative errors, its correlation time, its size and its drift."""
+    physical = [forecast, truth, request.start[:, None]]
+    with np.errstate(all="ignore"):
+        scaled = [model.description.normalisation.apply(x) for x in physical]
+        if model.network.domain.masked:
+            physical, scaled = (
+                [np.where(np.isnan(truth), 0, x) for x in both] for both in (physical, scaled)
+            )
+        drift = metrics.mean_drift(physical[0][:, -1:], physical[2][:, 0])[:, 0]
+    forecast, truth, start = scaled if model.description.standardised else physical
+    return {
+        "running": metrics.running_relative_l2(forecast, truth),
+        "by_step": metrics.error_by_step(forecast, truth),
+        "still": metrics.relative_l2(start, truth),
+        "still_by_step": metrics.error_by_step(start, truth),
+        "correlated": metrics.correlation_time(forecast, truth),
+        "last": np.abs(scaled[0][:, -1]).reshape(len(truth), -1).max(axis=1),
+        "largest": np.array([np.abs(x).max() for x in scaled[1:]]),
+        "drift": drift,
+    }
+
+
+def _papers_scores(model: Surrogate, each: Each) -> dict[str, Any]:
+    errors, drifts = each["running"][:, -1], np.abs(each["drift"]).max(axis=0).tolist()
+    is_sound = each["last"] <= metrics.DIVERGED_ABOVE * each["largest"].max()
+    names, conserved = model.description.channels, model.network.domain.conserved
+    return {
+        "rel_l2": float(errors.mean()),
+        "median_rel_l2": float(np.median(errors)),
+        "worst_rel_l2": float(errors.max()),
         "persistence_rel_l2": float(each["still"].mean()),
         "correlation_steps": float(each["correlated"].mean()),
-        "conserved_mean_drift": {
-            model.description.channels[c]: float(np.abs(each["drift"][:, c]).max())
-            for c in model.network.domain.conserved
-        },
+        "diverged": float(np.mean(~is_sound)),
+        "conserved_mean_drift": {names[channel]: drifts[channel] for channel in conserved},
         "rel_l2_up_to_step": each["running"].mean(axis=0).tolist(),
         "error_by_step": each["by_step"].mean(axis=0).tolist(),
         "persistence_by_step": each["still_by_step"].mean(axis=0).tolist(),
     }
 
 
-def _measure(
-    model: Surrogate, linear: PyTree, request: Request, truth: HostFrames
-) -> dict[str, np.ndarray]:
-    """What each of some forecasts contributes to the scores."""
-    own, steps, start = model.description, truth.shape[1], request.start[:, None]
-    truth = np.where(np.isnan(start), np.nan, truth) if model.network.domain.masked else truth
-    forecast = np.asarray(model.answer(request, steps).frames)
-    past, inputs = request.for_network(model.card)
-    baselines = {
-        "persistence": start,
-        "time_mean": codec.from_network(own, linear["mean"].reshape(past.shape[2:]), truth.dtype),
-        "dmd": codec.from_network(own, linear_forecast(linear, past, inputs, steps), truth.dtype),
-    }
-    found = {
-        key: metrics.mean_squared_errors(x, truth)
-        for key, x in (baselines | {"model": forecast}).items()
-    }
-    found |= {f"input {name}": x[:, 0, 0] for name, x in request.inputs.items() if x.ndim == 3}
-    space = tuple(range(2, truth.ndim - 1))
-    found |= (
-        {
-            "means": np.nanmean(truth[:, -1:], space, float),
-            "variances": np.nanvar(truth[:, -1:], space, float),
-        }
-        if own.deviations is None
-        else {}
-    )
-    with np.errstate(all="ignore"):
-        scaled = [own.normalisation.apply(x) for x in (forecast, truth, start)]
-        if model.network.domain.masked:
-            outside = np.isnan(truth)
-            forecast, truth, start, *scaled = (
-                np.where(outside, 0, x) for x in (forecast, truth, start, *scaled)
-            )
-        found["last"] = np.abs(scaled[0][:, -1]).reshape(len(truth), -1).max(axis=1)
-        found["largest"] = np.array([max(np.abs(scaled[1]).max(), np.abs(scaled[2]).max())])
-        found["drift"] = metrics.mean_drift(forecast[:, -1:], start[:, 0])[:, 0]
-    if own.standardised:
-        forecast, truth, start = scaled
-    return found | {
-        "running": metrics.running_relative_l2(forecast, truth),
-        "by_step": metrics.error_by_step(forecast, truth),
-        "still": metrics.relative_l2(start, truth),
-        "still_by_step": metrics.error_by_step(start, truth),
-        "correlated": metrics.correlation_time(forecast, truth),
-    }
-
-
-def _deviations(model: Surrogate, each: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+def _deviations(model: Surrogate, each: Each) -> tuple[np.ndarray, np.ndarray]:
     """The channels that are scored, and the deviation of each."""
     own = model.description
     if own.deviations is not None:
@@ -155,7 +155,7 @@ def _deviations(model: Surrogate, each: Mapping[str, np.ndarray]) -> tuple[np.nd
     # Format 1 did not record them. They are its scales, unless the user chose those.
     deviations = np.array(own.normalisation.scale)
     if model.config and model.config["data"]["scale"]:
-        deviations = np.sqrt(each["variances"].mean(axis=(0, 1)) + each["means"].var(axis=(0, 1)))
+        deviations = np.sqrt(each["variances"].mean(axis=0) + each["means"].var(axis=0))
     changes = each["persistence"].max(axis=(0, 1)) > 0
     return metrics.scored_channels(deviations * changes, np.array(own.normalisation.scale))
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import asdict, replace
+from operator import attrgetter
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
@@ -117,14 +118,8 @@ def cached_path(case: Case, seed: int, folder: str | Path) -> Path:
 
 
 def _is_shipped(case: Case) -> bool:
-    functions = (case.equation, case.initial, case.resolution, case.admissible)
-    own = SHIPPED.get(case.name)
-    return own is not None and functions == (
-        own.equation,
-        own.initial,
-        own.resolution,
-        own.admissible,
-    )
+    functions = attrgetter("equation", "initial", "resolution", "admissible")
+    return case.name in SHIPPED and functions(case) == functions(SHIPPED[case.name])
 
 
 def trajectories(case: Case, seed: int, indices: np.ndarray) -> HostFrames:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 from pathlib import PurePath
+from typing import Any
 
 import numpy as np
 
@@ -94,8 +95,9 @@ def _continuation(before: Part, part: Part, states: bool) -> Part | None:
     step = np.diff((before if len(before.frames) > 1 else part).time.instants).mean()  # type: ignore[union-attr]
     repeated = round(-gap / step) + 1  # a restart may begin with frames that are already there
     if 0 < repeated < min(len(part.frames), len(before.frames)):
-        frames = (before.frames[-1], part.frames[repeated - 1])
-        if not np.allclose(*map(_first_values, (before, part), frames), rtol=1e-4, equal_nan=True):
+        ours = _first_values(before, before.frames[-1])
+        theirs = _first_values(part, part.frames[repeated - 1])
+        if not np.allclose(ours, theirs, rtol=1e-4, atol=0, equal_nan=True):
             return None
         kept = part.frames[repeated:]
         return replace(part, frames=kept, time=part.time[kept])
@@ -125,7 +127,7 @@ def _check_alike(first: Trajectories, other: Trajectories) -> None:
     def summary(data: Trajectories) -> str:
         names = (name for variable in data.first_part.fields for name in variable.channels)
         text = f"{', '.join(names)} on {describe_shape(data.shape)} points"
-        described = (*data.first_part.fields, *filter(None, data.coordinates))
+        described: tuple[Any, ...] = (*data.first_part.fields, *filter(None, data.coordinates))
         text += "".join(
             f", {x.name} in {unit}" for x in described if (unit := plain_units(x.attrs))
         )

@@ -30,11 +30,7 @@ def check_order(data: Trajectories) -> None:
         likely = "t" + likely if "n" in axes else likely
     elif _frames_are_channels(u):
         reason = "its few frames are unrelated"
-        likely = (
-            axes.replace("t", "c").replace("x", "t").replace("y", "x")
-            if data.ndim > 1
-            else axes.replace("nt", "tc")
-        )
+        likely = axes.replace("t", "c").replace("x", "t").replace("y", "x")
     elif reason := _time_looks_like_space(u):
         leading = axes[: axes.index("t")]
         likely = leading + "xyz"[: len(axes) - len(leading) - 1] + "t"

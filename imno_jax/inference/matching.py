@@ -137,17 +137,13 @@ def _likelier_stride(model: Surrogate, data: Trajectories, trained: int) -> int:
     """
 
     def misfit(stride: int) -> float:
-        thinned, history = (
-            on_model_grid(model, data.strided(stride)),
-            model.history,
-        )
+        thinned = on_model_grid(model, data.strided(stride))
+        history = model.history
         windows = subsample(Split.whole(thinned).tile(history, 1), 16)
         if not len(windows):
             return np.inf
-        frames, inputs = (
-            thinned.read(windows, history + 1),
-            thinned.read_inputs(windows + np.array([0, history - 1]), 2),
-        )
+        frames = thinned.read(windows, history + 1)
+        inputs = thinned.read_inputs(windows + np.array([0, history - 1]), 2)
         request = Request(model.description, model.network, frames[:, :-1], inputs)
         missed = model.answer(request, 1).frames - frames[:, -1:]
         return float(np.nanmean((missed / np.array(model.description.normalisation.scale)) ** 2))

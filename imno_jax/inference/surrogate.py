@@ -111,13 +111,11 @@ class Surrogate:
                 jnp.concatenate([request.start[:, None], later], axis=1)[:, ::every]
             )
         check_steps(steps, request.start.nbytes, every)
-        frames, filled = (
-            _aligned(
-                (len(request.start), steps // every + 1, *request.start.shape[1:]),
-                request.start.dtype,
-            ),
-            1,
+        frames = _aligned(
+            (len(request.start), steps // every + 1, *request.start.shape[1:]),
+            request.start.dtype,
         )
+        filled = 1
         frames[:, 0] = request.start
         for piece in self.pieces(request, steps, fast_forward, every):
             frames[:, filled : filled + piece.shape[1]] = piece
@@ -189,10 +187,8 @@ class Surrogate:
         u0 = jax.ShapeDtypeStruct(size, jnp.complex64 if layout.complex else jnp.float32)
         inputs = {}
         for spec in description.inputs:
-            time, space = (
-                [steps + 1] if spec.kind in IN_TIME else [],
-                shape if spec.kind in IN_SPACE else (),
-            )
+            time = [steps + 1] if spec.kind in IN_TIME else []
+            space = shape if spec.kind in IN_SPACE else ()
             components = [spec.components] if spec.components > 1 else []
             inputs[spec.name] = jax.ShapeDtypeStruct(
                 (batch, *time, *space, *components), jnp.float32

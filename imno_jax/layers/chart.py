@@ -45,10 +45,8 @@ class Chart(nn.Module):
         return max(domain.channels, min(self.latent, free))
 
     def setup(self) -> None:
-        parts, zeros = (
-            2 * math.prod(self.modes.counts) * self.domain.channels,
-            nn.initializers.zeros,
-        )
+        parts = 2 * math.prod(self.modes.counts) * self.domain.channels
+        zeros = nn.initializers.zeros
         self.centre, self.spread = (self.param(x, zeros, (parts,)) for x in ("centre", "spread"))
         self.into = self.param("into", zeros, (parts, self.size))
         self.out_of = self.param("out_of", zeros, (self.size, parts))

@@ -1,5 +1,7 @@
 """Dynamic mode decomposition with control, as a model of its own."""
 
+import math
+from dataclasses import replace
 from typing import ClassVar
 
 import flax.linen as nn
@@ -20,7 +22,7 @@ class DMD(Model):
     mirrors: ClassVar[bool] = False
     fixed: ClassVar[tuple[str, ...]] = ("dmd",)
 
-    def advance(self, u: Field, inputs: Inputs) -> Field:  # type: ignore[override]
+    def advance(self, u: Field, inputs: Inputs) -> Field:
         return self.linear(u, inputs)
 
     def linear(self, u: Field, inputs: Inputs) -> Field:
@@ -30,12 +32,9 @@ class DMD(Model):
         def flat(x: Field) -> jax.Array:
             return jnp.moveaxis(x, -2, 0).reshape(u.shape[-2], x.size // u.shape[-2])
 
-        earlier = (
-            jnp.split(inputs.memory, self.domain.history - 1, axis=-1)
-            if self.domain.history > 1
-            else []
-        )
-        memory = jnp.stack([flat(x) for x in (u, *earlier)], axis=1)[:, 1:]
+        by_frame = inputs.memory.reshape(*u.shape[:-1], self.domain.history - 1, u.shape[-1])
+        memory = jnp.moveaxis(by_frame, (-3, -2), (0, 1))
+        memory = memory.reshape(*memory.shape[:2], math.prod(memory.shape[2:]))
         weights: PyTree = self.get_variable("params", "dmd")
         with jax.default_matmul_precision("highest"):
             after = linear_step(weights, flat(u), memory, flat(inputs.fields), inputs.values)
@@ -43,7 +42,7 @@ class DMD(Model):
 
     @nn.nowrap
     def stages(self) -> list[Stage]:
-        return [Fit(FIT_DMD.name, FIT_DMD.fit)]
+        return [replace(FIT_DMD, starts_afresh=False)]  # fine-tuning has nothing else to fit
 
     @nn.nowrap
     def working_shape(self, shape: Shape) -> Shape:

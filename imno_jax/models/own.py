@@ -30,7 +30,7 @@ class Stock(Model):
     mirrors: ClassVar[bool] = False
     fixed_grid: ClassVar[bool] = True
 
-    def advance(self, u: Field, inputs: Inputs) -> Field:  # type: ignore[override]
+    def advance(self, u: Field, inputs: Inputs) -> Field:
         x = jnp.moveaxis(inputs.appended_to(u), -2, 0)
         after, wanted = self.module(x), (*x.shape[:-1], u.shape[-1])
         if getattr(after, "shape", None) != wanted:

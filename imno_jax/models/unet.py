@@ -30,7 +30,7 @@ class UNet(Model):
         return {"width": 16, "levels": max(1, min(most, min(domain.shape).bit_length() - 2))}
 
     @nn.compact
-    def advance(self, u: Field, inputs: Inputs) -> Field:  # type: ignore[override]
+    def advance(self, u: Field, inputs: Inputs) -> Field:
         v, skips = with_channels(inputs.appended_to(u), coordinates(u, self.domain)), []
         for level in range(self.levels):
             v = resized(v, tuple(-(-n // 2) for n in v.shape[:-2])) if level else v

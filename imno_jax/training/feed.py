@@ -75,10 +75,8 @@ def _resident(examples: Examples, plan: Plan, one_frame: PyTree) -> Feed:
         for windows in examples.data.batches(
             np.outer(train.runs[train.stops == length], [1, 0]), length
         ):
-            rows, read = (
-                np.searchsorted(train.runs, windows[:, 0]),
-                _read(examples, windows, length),
-            )
+            rows = np.searchsorted(train.runs, windows[:, 0])
+            read = _read(examples, windows, length)
             for whole, part in zip(jax.tree.leaves(runs), jax.tree.leaves(read), strict=True):
                 whole[rows, : part.shape[1]] = part
     pool = jax.tree.map(put, runs)

@@ -156,12 +156,10 @@ def training_shape(problem: Problem, network: Model, config: Config) -> tuple[in
 
 def adopt(problem: Problem, start: Surrogate) -> tuple[Problem, Model]:
     """Keep a trained model's units and structure, provided that the new data have them too."""
-    old, new, domain, found = (
-        start.description,
-        problem.description,
-        start.network.domain,
-        problem.domain,
-    )
+    old = start.description
+    new = problem.description
+    domain = start.network.domain
+    found = problem.domain
     check_fit(old, problem.data, walled=bool(domain.walled))
     if (old.shape, old.repeated_ends) != (new.shape, new.repeated_ends):
         grids = (f"{describe_shape(x.inner_shape(x.shape))} distinct points" for x in (old, new))

@@ -154,10 +154,8 @@ def _train(job: Job, name: str, state: State, save: Save) -> State:
             *arguments, replace(state, params=state.best or state.params)
         )[0]
         state = replace(scored, params=state.params)
-    loss, optimizer = (
-        WindowLoss.of(network, plan.config, job.loss),
-        job.main_optimizer(state.params),
-    )
+    loss = WindowLoss.of(network, plan.config, job.loss)
+    optimizer = job.main_optimizer(state.params)
     with feed(examples, plan) as windows:
         course = Course(
             name, plan, loss, optimizer, windows, partial(validation.validate, *arguments)

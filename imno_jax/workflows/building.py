@@ -122,10 +122,8 @@ def resume(problem: Problem, earlier: Earlier, own: Own) -> Built:
         )
     network = earlier.network
     if network is None:
-        network, description = (
-            migration.network_of_format_1(problem, own.model, config),
-            problem.description,
-        )
+        network = migration.network_of_format_1(problem, own.model, config)
+        description = problem.description
     description = replace(
         description, deviations=description.deviations or problem.description.deviations
     )

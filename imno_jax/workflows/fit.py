@@ -76,10 +76,8 @@ def _with_own_model(own: Own, base: Config, settings: dict[str, Any]) -> tuple[O
         cls, options = given, {}
     elif given is None or isinstance(given, str) or hasattr(given, "items"):
         flat = flatten(settings)
-        cls, options = (
-            model_class(flat.get("model") or flat.get("model.name") or base.model.name),
-            {},
-        )
+        cls = model_class(flat.get("model") or flat.get("model.name") or base.model.name)
+        options = {}
     else:
         raise InputError(f"model must be a name or a Flax Linen module, not {given!r}.")
     if isinstance(given, nn.Module | type):

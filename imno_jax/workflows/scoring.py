@@ -65,15 +65,12 @@ def score_run(built: Built, state: State) -> tuple[list[Surrogate], dict[str, An
     data, splits = job.problem.data, job.problem.splits
     models, tests, validations = [], [], []
     for model in unscored_models(built, state):
-        model, validation = _validated(
-            job, replace(model, card=replace(model.card, baseline=job.problem.dmd)), done.best_steps
-        )
+        model = _with_facts(model, baseline=job.problem.dmd)
+        model, validation = _validated(job, model, done.best_steps)
         test = score(model, data, scored_windows(data, splits.test, splits.horizon), splits.horizon)
         horizons = sorted({-(-test["steps"] // share) for share in (4, 2, 1)})
         errors = {str(steps): test["rel_l2_up_to_step"][steps - 1] for steps in horizons}
-        models.append(
-            replace(model, card=replace(model.card, errors=errors, verdict=verdict(model, test)))
-        )
+        models.append(_with_facts(model, errors=errors, verdict=verdict(model, test)))
         tests.append(test)
         validations.append(validation)
     best = models[0]
@@ -108,11 +105,11 @@ def _validated(
     """The model or the baseline that beats it, with all that validation says of it on its card."""
     problem = job.problem.whole_grid
     windows, steps = validation_windows(problem.examples, VALIDATION_VALUES), problem.splits.horizon
-    scores, kept = score(model, problem.data, windows, steps), ""
+    scores, findings = score(model, problem.data, windows, steps), dict(model.card.findings or {})
     name, error = min(scores["baselines"].items(), key=lambda item: item[1])
     linear = model.network.as_linear(replace(problem.domain, floors=()))
     if linear and scores["capped_error"] > max(CLEARLY_WORSE * error, GOOD_ENOUGH):
-        kept = (
+        findings["Kept"] = (
             f"The network is replaced by {NAMES[name]}, which on validation errs by "
             f"{percent(error)} against {percent(scores['error'])}."
         )
@@ -120,22 +117,25 @@ def _validated(
         params["dmd"] = jax.device_put(baseline_weights(problem.dmd, name))
         model = replace(model, params=params, network=linear)
         scores = score(model, problem.data, windows, steps)
-    elif linear and best_steps and not best_steps[model.config["train"]["seed"] - job.seeds[0]]:
-        kept = "Training did not improve on its starting weights, which are kept."
+    elif linear and best_steps and best_steps[job.seeds.index(model.config["train"]["seed"])] == 0:
+        findings["Kept"] = "Training did not improve on its starting weights, which are kept."
     if scores["diverged"] == 1:
         raise DivergenceError(
             "Every validation forecast diverged. Train longer, or on longer windows."
         )
-    card = replace(
-        model.card,
-        findings={**(model.card.findings or {}), **({"Kept": kept} if kept else {})},
+    persistence = scores["baselines"]["persistence"]
+    model = _with_facts(
+        model,
+        findings=findings,
         expected_error=scores["spread_at_step"][str(COVERAGE)],
         expected_from=scores["forecasts"],
-        single_state_error=_single_state_error(
-            job, model, windows, scores["baselines"]["persistence"]
-        ),
+        single_state_error=_single_state_error(job, model, windows, persistence),
     )
-    return _with_switch(job, replace(model, card=card)), scores
+    return _with_switch(job, model), scores
+
+
+def _with_facts(model: Surrogate, **facts: Any) -> Surrogate:
+    return replace(model, card=replace(model.card, **facts))
 
 
 def _single_state_error(
@@ -165,4 +165,4 @@ def _with_switch(job: Job, model: Surrogate) -> Surrogate:
         switch, evidence = calibrate_switch(model.manifold, examples, asked.tolerance)
         runs = "runs of its own" if asked.has_own_runs else "the training data"
         evidence = f"It was trained on {runs}, of {examples.data.frames:,} frames. {evidence}"
-    return replace(model, card=replace(model.card, switch=switch, manifold=evidence))
+    return _with_facts(model, switch=switch, manifold=evidence)

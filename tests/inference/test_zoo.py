@@ -23,10 +23,8 @@ def test_each_card_agrees_with_its_config_file_and_its_results(name):
     card, results = model.card, ROOT / f"experiments/results/zoo/{name}-0.json"
     test = json.loads(results.read_text())["test"]
     assert card.errors[str(test["steps"])] == pytest.approx(test["rel_l2"])
-    asked, used = (
-        load_config_file(f"{ROOT}/experiments/configs/{name}.py"),
-        Config().updated(card.config),
-    )
+    asked = load_config_file(f"{ROOT}/experiments/configs/{name}.py")
+    used = Config().updated(card.config)
     assert (asked.data, asked.train.steps) == (used.data, used.train.steps)
     assert build(asked.model.name, model.network.domain, asked.model.chosen) == model.network
     assert card.commit and "dirty" not in card.commit and tuple(card.valid) == case.channels

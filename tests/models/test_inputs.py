@@ -160,11 +160,9 @@ def test_no_value_under_a_mask_affects_a_forecast_and_masks_may_differ_between_r
 
 def standing_waves():
     """The wave equation on a ring, with only the displacement stored."""
-    rng, x, t = (
-        np.random.default_rng(0),
-        2 * np.pi * np.arange(16) / 16,
-        0.3 * np.arange(16)[:, None],
-    )
+    rng = np.random.default_rng(0)
+    x = 2 * np.pi * np.arange(16) / 16
+    t = 0.3 * np.arange(16)[:, None]
     waves = (
         rng.normal(size=(40, 1, 1)) * np.sin(k * (x + way * t) + rng.uniform(0, 7, (40, 1, 1)))
         for k in (1, 2)

@@ -97,10 +97,8 @@ def test_streaming_gives_the_same_model(u, settings, monkeypatch):
 
 
 def test_seeds_trained_together_equal_seeds_trained_alone(tmp_path):
-    best, alone = (
-        imno_jax.fit(FIELDS, tmp_path, **DEFAULT, seeds=2),
-        imno_jax.fit(FIELDS, **DEFAULT, seed=1),
-    )
+    best = imno_jax.fit(FIELDS, tmp_path, **DEFAULT, seeds=2)
+    alone = imno_jax.fit(FIELDS, **DEFAULT, seed=1)
     together, other = (imno_jax.load(tmp_path / f"seed{seed}.npz") for seed in (1, 0))
     forecasts = [model.rollout(FIELDS[:, 0], 8)[..., 0] for model in (alone, together, other)]
     assert distance(forecasts[1], forecasts[0]) < distance(forecasts[2], forecasts[0]) / 20
@@ -241,10 +239,8 @@ def test_fine_tuning_starts_from_the_trained_model(tmp_path):
     imno_jax.fit(WAVES, tmp_path, **QUICK | {"steps": 400})
     other = 0.9 * drifting_waves(30)[10:]
     schedule = {key: QUICK[key] for key in ("windows", "optimizer", "validations", "steps")}
-    tuned, fresh = (
-        imno_jax.fit(other, start_from=tmp_path, **schedule),
-        imno_jax.fit(other, **QUICK),
-    )
+    tuned = imno_jax.fit(other, start_from=tmp_path, **schedule)
+    fresh = imno_jax.fit(other, **QUICK)
     assert imno_jax.evaluate(tuned, other)["rel_l2"] < imno_jax.evaluate(fresh, other)["rel_l2"] / 3
     with pytest.raises(InputError, match="1 channel, but The array has 1D fields with 2"):
         imno_jax.fit(drifting_waves(channels=2), start_from=tmp_path)

@@ -37,7 +37,7 @@ class FNO(Model):
         return paper_size(domain) | {"layers": 4}
 
     @nn.compact
-    def advance(self, u: Field, inputs: Inputs) -> Field:  # type: ignore[override]
+    def advance(self, u: Field, inputs: Inputs) -> Field:
         modes = Modes.lowest(self.modes, self.domain.periodic_shape)
         v = FourierStack(modes, self.width, self.layers)(
             with_positions(inputs.appended_to(u), self.domain)

@@ -53,7 +53,7 @@ class IMNOSE(Model):
         point = self.manifold.encode(u)
         return point, u - self.manifold.decode(point)[0]
 
-    def advance(self, state: tuple[Point, Field], inputs: Inputs) -> tuple[Point, Field]:  # type: ignore[override]
+    def advance(self, state: tuple[Point, Field], inputs: Inputs) -> tuple[Point, Field]:
         point, residual = self.manifold.advance(state[0]), state[1]
         domain = self.manifold.domain
         moving = jnp.cos(phase_angles(residual, point.phases, domain.symmetric))

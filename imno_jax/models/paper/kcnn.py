@@ -81,7 +81,7 @@ class CNN(Model):
         self.last = Convolution(self.domain.channels)
         self.koopman = [Advancement() for _ in range(self.levels)]
 
-    def encode(self, u: Field, inputs: Inputs) -> Levels:  # type: ignore[override]
+    def encode(self, u: Field, inputs: Inputs) -> Levels:
         u, levels = inputs.appended_to(u), list[Field]()
         for blocks in self.down:
             u = halve(u) if levels else u
@@ -90,7 +90,7 @@ class CNN(Model):
             levels.append(u)
         return levels, jnp.zeros(())
 
-    def advance(self, state: Levels, inputs: Inputs) -> Levels:  # type: ignore[override]
+    def advance(self, state: Levels, inputs: Inputs) -> Levels:
         levels, started = state
         if self.block != 1:  # the first frame of a block is decoded without advancing
             given, advanced = inputs.appended_to(levels[0][..., :0]), []

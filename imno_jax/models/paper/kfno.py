@@ -72,7 +72,7 @@ class KFNO(Model):
     def encode(self, u: Field) -> Field:
         return self.hidden(with_positions(u, self.domain))
 
-    def advance(self, state: Field, inputs: Inputs) -> Field:  # type: ignore[override]
+    def advance(self, state: Field, inputs: Inputs) -> Field:
         if (given := inputs.appended_to(state[..., :0])).shape[-1]:
             state += self.drive(given)
         return self.koopman(state)

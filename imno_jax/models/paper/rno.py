@@ -34,7 +34,7 @@ class RNO(Model):
         return u, jnp.zeros_like(u, shape=(*u.shape[:-1], self.width))
 
     @nn.compact
-    def advance(self, state: tuple[Field, Field], inputs: Inputs) -> tuple[Field, Field]:  # type: ignore[override]
+    def advance(self, state: tuple[Field, Field], inputs: Inputs) -> tuple[Field, Field]:
         u, hidden = state
         modes = Modes.lowest(self.modes, self.domain.periodic_shape)
         v = with_channels(with_positions(inputs.appended_to(u), self.domain), np.ones(1))

@@ -102,17 +102,16 @@ class FNOPlus(Model):
         self.corrector = Corrector(modes, *sizes, self.activation, self.warp)
         self.log_gain = self.param("log_gain", nn.initializers.zeros, (channels,))
 
-    def advance(self, u: Field, inputs: Inputs) -> Field:  # type: ignore[override]
+    def advance(self, u: Field, inputs: Inputs) -> Field:
         own = self.on_own_grid(u)
         return resample(self.step(own, inputs, own[..., :0], None), u.shape[:-2], first_axis=0)
 
     @nn.nowrap
     def on_own_grid(self, u: Field) -> Field:
-        return (
-            resample(u, self.domain.periodic_shape, first_axis=0)
-            if u.shape[-1]
-            else jnp.zeros((*self.domain.periodic_shape, *u.shape[-2:]), u.dtype)
-        )
+        shape = self.domain.periodic_shape
+        if not u.shape[-1]:  # an FFT needs something to transform
+            return jnp.zeros((*shape, *u.shape[-2:]), u.dtype)
+        return resample(u, shape, first_axis=0)
 
     def step(self, u: Field, inputs: Inputs, features: Field, h: Latent | None) -> Field:
         """One step, in which N also sees `features` and is also modulated by h."""

@@ -40,7 +40,7 @@ class WithManifold(ManifoldSettings):
         settings = {name: getattr(self, name) for name in ManifoldSettings.defaults(self.domain)}
         return ReducedModel(self.domain, **settings, parent=None)
 
-    def encode(self, u: Field, inputs: Inputs) -> State:  # type: ignore[override]
+    def encode(self, u: Field, inputs: Inputs) -> State:
         return self.manifold.encode(u if self.mirrors else self.domain.mirror(u), inputs), u
 
     def decode(self, state: State) -> tuple[Field, Extras]:
@@ -81,7 +81,7 @@ class IMNOLocal(WithManifold, LocalPlus):
         super().setup()
         self.manifold = self.reduced()
 
-    def advance(self, state: State, inputs: Inputs) -> State:  # type: ignore[override]
+    def advance(self, state: State, inputs: Inputs) -> State:
         return self.manifold.advance(state[0]), super().advance(state[1], inputs)
 
     @nn.nowrap
@@ -108,7 +108,7 @@ class IMNOPlus(WithManifold, FNOPlus):
         super().setup()
         self.manifold = self.reduced()
 
-    def advance(self, state: State, inputs: Inputs) -> State:  # type: ignore[override]
+    def advance(self, state: State, inputs: Inputs) -> State:
         (point, given), domain = state, self.domain
         u = self.on_own_grid(given)
         first = first_modes(Modes.lowest(2, u.shape[:-2]).forward(u))[:, list(domain.symmetric)]

@@ -67,7 +67,7 @@ class LocalPlus(DMD):
             check_name(part, PARTS, "part of the model")
         self.network = Scaled(self.domain, self.width, self.layers, self.levels)
 
-    def advance(self, u: Field, inputs: Inputs) -> Field:  # type: ignore[override]
+    def advance(self, u: Field, inputs: Inputs) -> Field:
         if "network" in self.without:
             return self.linear(u, inputs)
         linear, features, inside = self.features(u, inputs)

@@ -91,7 +91,7 @@ class ReducedModel(ManifoldSettings):
             )
             self.slaved = GatedMLP(HIDDEN, self.chart.centre.size, depth=1, gain=0.0)
 
-    def encode(self, u: Field, inputs: Inputs) -> Point:  # type: ignore[override]
+    def encode(self, u: Field, inputs: Inputs) -> Point:
         h, phases = self.chart.encode(u)
         if self.dynamics == "koopman":
             h = jnp.concatenate([h, self.observables(h)], axis=-1)
