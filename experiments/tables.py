@@ -18,6 +18,16 @@ RESULTS = Path(__file__).parent / "results"
 DOCS = RESULTS.parent.parent / "docs"
 PAGES = [DOCS.parent / "README.md", *(DOCS / f"{x}.md" for x in ("results", "manifold", "speed"))]
 HEADLINES = ("burgers", "ks_8pi", "cns_1d", "kolmogorov", "flame_ks_10", "flame_ms_40")
+PROBLEMS = {
+    "heater": "A rod with a heater and a wall temperature as signals",
+    "block": "Dye round a block that differs between runs; three steady fields",
+    "wave": "Waves in a box with a mask; only the displacement",
+    "ks_param": "Kuramoto-Sivashinsky at five ν; 20 steps at ν = 0.7, 0.9, 1.3",
+    "era5": "Measured hourly temperature; the time of day",
+    "cavity": "A lid-driven cavity, at Reynolds numbers between those of training",
+    "dam_break": "Shallow water between walls; three channels",
+    "reactor": "A tubular reactor with a signal and a parameter",
+}
 GOALS = {"training": 4, "rollout": 5, "data": 2, "time": 100}
 
 
@@ -66,6 +76,38 @@ def accuracy():
             f"{run['parameters']:,}",
             f"{run['train_seconds'] / 60:.1f}",
         )
+
+
+def problems():
+    yield "Problem", "What it has", "Default", "Minutes", "DMD", "U-Net at equal time"
+    for name, features in PROBLEMS.items():
+        runs = read_json(RESULTS / f"problems/{name}.json")
+        default, dmd, unet = (problem_error(runs.get(x)) for x in ("default", "dmd", "unet"))
+        yield f"`{name}`", features, default, f"{runs['default']['seconds'] / 60:.1f}", dmd, unet
+
+
+def problem_error(run):
+    if run is None:
+        return ""
+    if "rmse" in run:
+        return f"{run['rmse']:.2f} K"
+    if "by_viscosity" in run:
+        return ", ".join(percent(run["by_viscosity"][nu]) for nu in ("0.7", "0.9", "1.3"))
+    return "diverged" if run["diverged"] else percent(run["rel_l2"])
+
+
+def public_files():
+    yield "File", "Steps", "Test error", "Persistence", "Time mean", "DMD", "Minutes"
+    for file in sorted(RESULTS.glob("public/*.json"), key=lambda x: x.stem.lower()):
+        run = read_json(file)
+        found = map(percent, (run["error"], *run["baselines"].values()))
+        yield f"`{file.stem}`", str(run["steps"]), *found, f"{run['seconds'] / 60:.1f}"
+
+
+def coverage():
+    yield "Case", "Under the expected error", "At the worst and the best lead time"
+    for case, run in by_case("coverage").items():
+        yield f"`{case}`", f"{run['share']:.0%}", f"{run['least']:.0%}, {run['most']:.0%}"
 
 
 def headlines():
@@ -253,7 +295,11 @@ def draw(key, xlabel, ylabel):
     for axes, (case, x) in zip(grid.ravel(), results.items(), strict=False):
         unit = x["every"] if key == "variation" else 1
         named = {"truth": x[key]["solver"], "model": x[key]["model"]}
-        draw_curves(axes, {k: (unit * np.arange(len(y)), y) for k, y in named.items()}, title=case)
+        draw_curves(
+            axes,
+            {k: (unit * np.arange(len(y)), np.array(y, float)) for k, y in named.items()},
+            title=case,
+        )
         axes.get_legend().remove()
         if key == "variation":
             axes.set_ylim(bottom=0)

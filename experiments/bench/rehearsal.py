@@ -16,6 +16,7 @@ from imno_jax.training.validation import held_out
 from imno_jax.workflows.building import Own, build
 
 TIMED_STEPS = 200
+SHORT_RUN = 1000
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,9 @@ class Rehearsal:
     def of(cls, data, config):
         """Everything up to the first update. `config` has a single length of window."""
         problem = examine(*identify(data), config.data)
-        built = build(problem, config, Own(model_class(config.model.name)))
+        built = build(
+            problem, config.updated({"steps": SHORT_RUN}), Own(model_class(config.model.name))
+        )
         stages = built.job.stages
         state = run_stages(built.job, built.state, id, stages[: stages.index(TRAINING)])
         rehearsal = cls(built.job, State(state.params, Progress()))

@@ -97,7 +97,7 @@ def snapshots(
     shape = next(iter(fields.values())).shape[1:]
     extent = (*_span(0, shape[0], lengths, labels), *_span(1, shape[1], lengths, labels))
     ratio = (extent[3] - extent[2]) / (extent[1] - extent[0])
-    size = 3.4, 0.5 + 2.2 * np.clip(ratio, 0.5, 1.3)
+    size = 3.5, 0.6 + 2.2 * np.clip(ratio, 0.6, 1.3)
     figure, grid = panels(len(steps), len(fields), size, sharex=True, sharey=True)
     for row, step in zip(grid, steps, strict=True):
         for index, (axes, (name, u)) in enumerate(zip(row, fields.items(), strict=True)):
@@ -109,7 +109,8 @@ def snapshots(
             axes.set_xlabel(_name(0, lengths, labels) if step == steps[-1] else "")
             if name == "error" or index == len(fields) - 1 - ("error" in fields):
                 figure.colorbar(image, ax=axes)
-        row[0].set_ylabel(f"step {step}\n{_name(1, lengths, labels)}")
+        row[0].set_ylabel(f"step {step}")
+    figure.supylabel(_name(1, lengths, labels), size="medium")
     figure.suptitle(plain(label), x=0, ha="left", weight="bold")
     return figure
 
@@ -167,6 +168,7 @@ def animation(fields: Fields, most_frames: int = 60) -> bytes:
                 )
             else:
                 pixels = colormaps[colours[name]["cmap"]](level.T[::-1], bytes=True)
+                pixels[np.isnan(u[frame]).T[::-1]] = 192  # silver, as in the snapshots
                 picture.paste(
                     Image.fromarray(pixels).resize(
                         (width, max(1, height)), Image.Resampling.NEAREST

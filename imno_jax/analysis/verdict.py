@@ -93,6 +93,11 @@ def _likely_cause(model: Surrogate, scores: Mapping[str, Any]) -> str:
         return (
             "Likely cause: something that drives the system was left out. Name it in data.inputs."
         )
+    if model.description.time_unit and not model.description.inputs and first > 0.03:
+        return (
+            "Likely cause: measured data follow things that are not in them. If they have a daily "
+            "or a yearly cycle, try data.inputs=time_of_day or time_of_year."
+        )
     if first < 0.03:
         return (
             "Likely cause: small errors grow from step to step. Try more train.steps, or longer "

@@ -119,6 +119,11 @@ class Model(nn.Module):
         """The forms of the model that are worth a trial on validation data, likeliest first."""
         return {"": cls.build(replace(domain, floors=()), settings)}
 
+    @property
+    def starts_fast(self) -> bool:
+        """Whether a short trial flatters this form, so that it has to win one clearly."""
+        return False
+
     @nn.nowrap
     def stages(self) -> list[Stage]:
         """What fits the weights, in order."""

@@ -15,6 +15,7 @@ SHARE = 0.1
 """Of the run's updates, for each trial."""
 FEWEST_STEPS = 100
 MOST_STEPS = 2000
+SHORTEST_REFINED = 3000
 POOR = 0.15
 """One frame does poorly if it leaves this share of the error of persistence."""
 EXACT = 5e-5
@@ -35,25 +36,40 @@ def choose(jobs: dict[str, Job]) -> Choice:
     A history costs the user their forecasts from a single state. So it is tried only if one frame
     does poorly, and taken only if it does clearly better.
     """
-    (name, first), *others = jobs.items()
+    name, first = next(iter(jobs.items()))
     longest = max(job.network.domain.history for job in jobs.values())
-    if not others:
-        return Choice(first)
-    if first.plan.steps < 2 * FEWEST_STEPS and longest == first.network.domain.history:
-        return Choice(first, f"{name}; the run is too short to try the others")
+    worthwhile = {
+        name: job
+        for name, job in jobs.items()
+        if _repays_a_trial(job) or _is_first_with_its_history(job, jobs)
+    }
+    if len(worthwhile) == 1:
+        return Choice(first, f"{name}; the run is too short to try others" if len(jobs) > 1 else "")
     errors: dict[str, float] = {}
     improved: dict[str, bool] = {}
     best, persistence = name, validation.persistence_error(_scored_on(first, longest))
-    for name, job in jobs.items():
+    for name, job in worthwhile.items():
         is_longer = job.network.domain.history > jobs[best].network.domain.history
         if errors and errors[best] < (POOR * persistence if is_longer else EXACT):
             break
         errors[name], improved[name] = _trial(name, job, longest)
-        if errors[name] < errors[best] * (CLEAR_GAIN if is_longer else 1):
+        if errors[name] < errors[best] * (
+            CLEAR_GAIN if is_longer or job.network.starts_fast else 1
+        ):
             best = name
     figures = "; ".join(f"{name} {percent(error)}" for name, error in errors.items())
     is_done = errors[best] < EXACT or not improved[best]
     return Choice(jobs[best], f"{best}, by short trials on validation ({figures})", is_done)
+
+
+def _repays_a_trial(job: Job) -> bool:
+    """Each trial has to be compiled, which a short run does not repay for a mere refinement."""
+    return job.plan.steps >= (SHORTEST_REFINED if job.network.starts_fast else 2 * FEWEST_STEPS)
+
+
+def _is_first_with_its_history(job: Job, jobs: dict[str, Job]) -> bool:
+    history = job.network.domain.history
+    return job is next(x for x in jobs.values() if x.network.domain.history == history)
 
 
 def _scored_on(job: Job, history: int) -> Examples:

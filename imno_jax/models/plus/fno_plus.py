@@ -80,13 +80,16 @@ class FNOPlus(Model):
                 domain = replace(domain, misfit=float(misfit.max()))
             return cls.build(domain, settings)
 
-        first = built(plain if proportional is False else domain)
-        found = {f"{settings.get('activation', 'gated')} layers": first}
+        found = {} if proportional else {"the usual layers": built(plain)}
+        if domain.floors and proportional is not False:
+            found["fluctuations in proportion to the mean"] = built(domain)
         if "activation" not in settings:
-            found["product layers"] = first.clone(activation="product")
-        if domain.floors and proportional is None:
-            found["fluctuations that are not proportional to the mean"] = built(plain)
+            found["product layers"] = list(found.values())[-1].clone(activation="product")
         return found
+
+    @property
+    def starts_fast(self) -> bool:
+        return self.activation == "product"
 
     @property
     def every(self) -> Modes:
