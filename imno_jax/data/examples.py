@@ -55,13 +55,18 @@ class Examples:
         return Batch(past, future, self.inputs(windows, steps + 1))
 
     def pairs(
-        self, count: int, piece_values: int, first_frame: float = FIRST_FRAMES
+        self, count: int, piece_values: int, first_frame: float | None = None
     ) -> Iterator[Batch]:
-        """Single steps of the training split, at most `count` of them, in equal pieces."""
+        """Single steps of the training split, at most `count` of them, in equal pieces.
+
+        A share `first_frame` starts a run: by default FIRST_FRAMES, unless every step is taken.
+        """
         train = self.splits.train
         available = int(train.steps.sum())
         count = min(count, available)
         pieces = -(-count // max(1, piece_values // self.data.frame_values))
         size = -(-count // pieces)
-        windows = train.draw(0, 0, pieces * size, 1, first_frame=first_frame * (count < available))
+        if first_frame is None:
+            first_frame = FIRST_FRAMES * (count < available)
+        windows = train.draw(0, 0, pieces * size, 1, first_frame=first_frame)
         return (self.read(piece, 1) for piece in np.split(windows, pieces))

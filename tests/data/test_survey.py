@@ -249,3 +249,14 @@ def test_an_epoch_draws_each_window_once_however_it_is_cut(cut, stride):
     assert len(every) == sum(len(range(0, n, stride)) for n in (9, 3, 1))
     np.testing.assert_array_equal(np.unique(drawn[: len(every)], axis=0), every)
     np.testing.assert_array_equal(part.draw(0, cut, 60 - cut, steps=2, stride=stride), drawn[cut:])
+
+
+def test_a_sampled_survey_still_sees_the_range_of_every_run(monkeypatch):
+    monkeypatch.setattr("imno_jax.data.survey.tally.MOST_VALUES", 2**11)
+    means = np.geomspace(0.01, 10, 100)[:, None, None, None]
+    u = means * (1 + 0.1 * drifting_waves(100))
+    problem = examined(u)
+    own = u[problem.splits.train.runs, 0].mean(axis=(1, 2))
+    assert problem.survey.ranges["u"]["means"] == pytest.approx([own.min(), own.max()])
+    floor = problem.description.normalisation.undo(np.array(problem.domain.floors[0][:1]))
+    assert floor < own.min()

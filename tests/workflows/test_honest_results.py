@@ -25,7 +25,9 @@ def test_a_nonlinear_field_is_forecast_as_well_in_kelvin_as_in_celsius():
     u, fresh = 10 * reaction(40).astype(float), 10 * reaction(8, seed=1).astype(float)
     errors = []
     for offset in (0, 273.15):
-        model = imno_jax.fit(u + offset, **SMALL | {"optimizer": "soap"}, steps=300)
+        model = imno_jax.fit(
+            u + offset, **SMALL | {"optimizer": "soap", "layers": 2, "width": 8}, steps=600
+        )
         errors.append(distance(model.rollout(fresh[:, 0] + offset, 8) - offset, fresh))
     assert errors[1] < 1.5 * errors[0] < 0.1
 

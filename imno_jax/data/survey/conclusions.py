@@ -83,8 +83,7 @@ def survey(data: Trajectories, part: Split, config: DataConfig) -> Survey:
     conserved, end_weight, conservation = _conservation(
         found, edges, fluctuations, description, config
     )
-    first_means = np.concatenate([x[:, 0] for x in found.means_with([0] * data.ndim)])
-    first_sizes = np.concatenate([x[:, 0] for x in found.sizes]) / units.scale
+    first_means, first_sizes = np.concatenate(found.openings, axis=1)
     counts = [sum(x.features for x in description.inputs if x.kind == kind) for kind in KINDS]
     domain = Domain(
         inner,
@@ -101,16 +100,21 @@ def survey(data: Trajectories, part: Split, config: DataConfig) -> Survey:
         steady_fields=counts[2],
         forcings=counts[3],
         floors=statistics.proportional_floors(
-            units.apply(first_means).astype(float), first_sizes, units.apply(np.zeros(channels))
+            units.apply(first_means).astype(float),
+            first_sizes / units.scale,
+            units.apply(np.zeros(channels)),
         ),
         fluctuations=tuple((fluctuations / units.scale).tolist()),
     )
 
-    means = np.concatenate([x.reshape(-1, channels) for x in found.means_with([0] * data.ndim)])
+    means = [first_means, *found.means_with([0] * data.ndim)]
+    lowest, highest = np.quantile(
+        np.vstack([x.reshape(-1, channels) for x in means]), [0, 1], axis=0
+    )
     ranges = {
         name: {
             "values": [float(low[c]), float(high[c])],
-            "means": np.quantile(means[:, c], [0, 1]).tolist(),
+            "means": [float(lowest[c]), float(highest[c])],
         }
         for c, name in enumerate(data.channels)
     }

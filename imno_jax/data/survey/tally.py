@@ -27,12 +27,13 @@ class Moments:
 
     pieces: list[np.ndarray] = field(default_factory=list)
 
-    def add(self, u: np.ndarray) -> None:
+    def add(self, u: np.ndarray, weight: float = 1) -> None:
+        """At a `weight` of 0, `u` only widens the range."""
         rows = []
         for x in np.moveaxis(u, -1, 0):
             x = x[~np.isnan(x)].astype(float) if np.isnan(x).any() else x.astype(float)
             rows.append(
-                (x.size, x.mean(), x.var(), x.min(), x.max())
+                (weight * x.size, x.mean(), x.var(), x.min(), x.max())
                 if x.size
                 else (0, 0, 0, np.inf, -np.inf)
             )
@@ -55,6 +56,8 @@ class Tally:
         means: Each window's spatial means, as (window, time, *end weights, channels). Along each
             axis, the end points weigh 1 or 1/2.
         sizes: The RMS deviation from the spatial mean, as (window, time, channels).
+        openings: The spatial mean of each run's first frame and the RMS deviation from it, as
+            (2, run, channels).
         change, early_change: The most that each point changes in a window, and in the first half of
             a run.
         outside, missing: The points that are ever missing, and the share of values that are.
@@ -74,6 +77,7 @@ class Tally:
     signals: dict[str, list[np.ndarray]] = field(default_factory=dict)
     means: list[np.ndarray] = field(default_factory=list)
     sizes: list[np.ndarray] = field(default_factory=list)
+    openings: list[np.ndarray] = field(default_factory=list)
     starts: list[np.ndarray] = field(default_factory=list)
     later: list[np.ndarray] = field(default_factory=list)
     missing: list[float] = field(default_factory=list)
@@ -113,11 +117,14 @@ def tally(data: Trajectories, part: Split) -> Tally:
         _add_changes(
             found, frames, times <= np.ceil((part.starts + part.stops - 1) / 2)[rows, None]
         )
-        _add_means(found, frames, missing)
+        means, sizes = _means_and_sizes(frames, missing)
+        found.means.append(means)
+        found.sizes.append(sizes)
         kept = math.ceil(share * np.clip(KEPT_VALUES // data.frame_values, 4, 256))
         found.starts.append(frames[times == part.starts[rows, None]][:kept])
         moments = np.unique(np.geomspace(1, length - 1, 4).astype(int)) if length > 1 else [0]
         found.later.append(np.concatenate(frames[:kept, moments]))
+    _add_openings(found, data, part)
     return found
 
 
@@ -144,7 +151,20 @@ def _add_changes(found: Tally, frames: HostFrames, is_early: np.ndarray) -> None
     found.early_change = np.fmax(found.early_change, np.fmax.reduce(change[is_early], initial=0))
 
 
-def _add_means(found: Tally, frames: HostFrames, missing: np.ndarray) -> None:
+def _add_openings(found: Tally, data: Trajectories, part: Split) -> None:
+    """A sample skips whole runs, and with them the rare ones. One frame of each is cheap."""
+    firsts = np.stack([part.runs, part.starts], axis=-1)
+    most = max(FEWEST_FRAMES, 4 * MOST_VALUES // data.frame_values)
+    for windows in data.batches(subsample(firsts, most), 1):
+        frames = data.read(windows, 1)
+        found.values.add(frames, weight=0)
+        for name, values in data.read_inputs(windows, 1).items():
+            found.inputs[name].add(values, weight=0)
+        means, sizes = _means_and_sizes(frames, np.isnan(frames))
+        found.openings.append(np.stack([means[:, 0, *[0] * data.ndim], sizes[:, 0]]))
+
+
+def _means_and_sizes(frames: HostFrames, missing: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     shape = frames.shape[2:-1]
     weights = np.ones((*shape, 2 ** len(shape)))
     for column, ends in enumerate(itertools.product((1, 0.5), repeat=len(shape))):
@@ -159,7 +179,5 @@ def _add_means(found: Tally, frames: HostFrames, missing: np.ndarray) -> None:
     means = u @ weights / (weights.sum(axis=0) if is_whole else np.maximum(inside @ weights, 1))
     u -= means[..., :1]
     u = u if is_whole else u * inside
-    found.means.append(means.swapaxes(2, 3).reshape(*means.shape[:2], *[2] * len(shape), -1))
-    found.sizes.append(
-        np.sqrt(np.einsum("...p,...p->...", u, u) / np.maximum(inside.sum(axis=-1), 1))
-    )
+    sizes = np.sqrt(np.einsum("...p,...p->...", u, u) / np.maximum(inside.sum(axis=-1), 1))
+    return means.swapaxes(2, 3).reshape(*means.shape[:2], *[2] * len(shape), -1), sizes
