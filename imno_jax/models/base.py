@@ -113,6 +113,11 @@ class Model(nn.Module):
         return cls(domain, **{**defaults, **settings})
 
     @classmethod
+    def measured(cls, domain: Domain, examples: Examples) -> Domain:
+        """`domain`, with whatever else this model's defaults need to know of the data."""
+        return domain
+
+    @classmethod
     def candidates(
         cls, domain: Domain, settings: Mapping[str, Any], examples: Examples
     ) -> dict[str, "Model"]:

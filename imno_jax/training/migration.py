@@ -13,7 +13,6 @@ from imno_jax.core.config import Config
 from imno_jax.core.errors import InputError
 from imno_jax.models.base import Model
 from imno_jax.models.guards import fit_guards
-from imno_jax.models.plus.stages import fit_propagator
 from imno_jax.schema.description import Description, Layout, Normalisation
 from imno_jax.training.checkpoints import saved_steps
 from imno_jax.training.problem import Problem, training_shape
@@ -36,10 +35,7 @@ def network_of_format_1(problem: Problem, cls: type[Model], config: Config) -> M
     domain = replace(domain, conserved=() if domain.walled else domain.conserved)
     settings = config.model.chosen
     shape = training_shape(problem, cls.build(domain, settings), config)
-    if domain.ndim > 1:  # the misfit decided whether the default model had a warp
-        misfit = fit_propagator(cls.build(domain, settings), problem.examples, 256)[1]
-        domain = replace(domain, misfit=float(misfit.max()))
-    return cls.build(replace(domain, shape=shape), settings)
+    return cls.build(replace(cls.measured(domain, problem.examples), shape=shape), settings)
 
 
 def restore_format_1(folder: Path, job: Job) -> State:

@@ -119,7 +119,10 @@ def _descend(job: Job, stage: Descent, state: State, save: Save) -> State:
             [objective.draw(rng, (PER_CALL, objective.batch)) for rng in rngs], axis=1
         )
 
-    config = TrainConfig(rate=objective.rate, validations=1)
+    own = job.config.train
+    config = TrainConfig(
+        optimizer=own.optimizer, epsilon=own.epsilon, rate=objective.rate, validations=1
+    )
     plan = Plan(
         config,
         objective.steps,

@@ -97,7 +97,8 @@ def test_a_polynomial_network_is_clipped_only_outside_its_data():
     assert sizes[0] < sizes[1] / 100
 
 
-def test_the_bound_trims_an_excursion_but_a_forecast_that_it_keeps_holding_has_diverged(model):
+def test_the_bound_trims_an_excursion_but_a_forecast_that_it_keeps_holding_has_diverged():
+    model = imno_jax.load("ks_4pi")
     propagator = model.params["propagator"] | {"fitted": 1e4 * model.params["propagator"]["fitted"]}
     wild = replace(model, params=model.params | {"propagator": propagator})
     assert np.abs(wild.rollout(U0, 10)).max() < 20 * model.card.valid["u"]["values"][1]

@@ -48,7 +48,7 @@ def given(data, **changes):
 
 
 def test_each_kind_of_input_is_learnt_from():
-    data = driven(4, seed=9)
+    data = driven(4)  # the same wavenumbers as in training, with other phases
     forecast = trained().rollout(data["u"][:, 0, :, None], 8, inputs=given(data))
     assert distance(forecast[..., 0], data["u"]) < 0.03
     scores = imno_jax.evaluate(trained(), data)

@@ -2,7 +2,6 @@ import errno
 import json
 import shutil
 from dataclasses import replace
-from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +15,7 @@ from imno_jax import CASES, Config, DivergenceError, InputError
 from imno_jax.core.config import TrainConfig
 from imno_jax.data.generation import trajectories
 from imno_jax.layers.fourier import spectral_convolution
-from imno_jax.training import checkpoints, loop, stages, validation
+from imno_jax.training import checkpoints, loop, validation
 from imno_jax.training.optimizers import Optimizer, labels_of, learning_rate
 from imno_jax.training.workdir import Workdir
 
@@ -97,9 +96,7 @@ def test_streaming_gives_the_same_model(u, settings, monkeypatch):
     assert_same(imno_jax.fit(u, **settings), resident)
 
 
-def test_seeds_trained_together_equal_seeds_trained_alone(tmp_path, monkeypatch):
-    # SOAP amplifies rounding in its first updates, so the side stages take Adam here.
-    monkeypatch.setattr(stages, "TrainConfig", partial(stages.TrainConfig, optimizer="adam"))
+def test_seeds_trained_together_equal_seeds_trained_alone(tmp_path):
     best = imno_jax.fit(FIELDS, tmp_path, **DEFAULT, seeds=2)
     alone = imno_jax.fit(FIELDS, **DEFAULT, seed=1)
     together, other = (imno_jax.load(tmp_path / f"seed{seed}.npz") for seed in (1, 0))

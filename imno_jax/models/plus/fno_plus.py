@@ -63,6 +63,13 @@ class FNOPlus(Model):
         return sizes | {"layers": 4, "activation": "gated", "warp": warp, "without": ()}
 
     @classmethod
+    def measured(cls, domain: Domain, examples: Examples) -> Domain:
+        if domain.ndim == 1:  # the misfit only decides the warp
+            return domain
+        misfit = stages.fit_propagator(cls(domain), examples, most_pairs=256)[1]
+        return replace(domain, misfit=float(misfit.max()))
+
+    @classmethod
     def candidates(
         cls, domain: Domain, settings: Mapping[str, Any], examples: Examples
     ) -> dict[str, Model]:
@@ -75,10 +82,7 @@ class FNOPlus(Model):
             raise InputError("model.proportional is set, but no channel fluctuates with its mean.")
 
         def built(domain: Domain) -> Model:
-            if domain.ndim > 1:  # the misfit decides the warp
-                misfit = stages.fit_propagator(cls(domain), examples, most_pairs=256)[1]
-                domain = replace(domain, misfit=float(misfit.max()))
-            return cls.build(domain, settings)
+            return cls.build(cls.measured(domain, examples), settings)
 
         found = {} if proportional else {"the usual layers": built(plain)}
         if domain.floors and proportional is not False:
