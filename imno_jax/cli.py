@@ -209,7 +209,7 @@ def _train(options: argparse.Namespace, settings: dict[str, str]) -> None:
 
     model, _ = run(config, workdir)
     if is_writer():
-        print(*model.card.verdict, sep="\n")
+        print(*model.card.verdict, *model.card.equation.splitlines(), sep="\n")
         print(f"Report: {workdir / 'report.html'}")
 
 

@@ -42,7 +42,7 @@ class Rehearsal:
 
     def train(self, steps):
         """The state after a whole training of `steps` updates."""
-        job = replace(self.job, plan=self.job.plan.shortened(steps))
+        job = self.job.shortened(steps)
         return run_stages(job, self.state, id, [TRAINING])
 
     def relative_l2(self, state):

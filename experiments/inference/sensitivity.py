@@ -18,7 +18,7 @@ from imno_jax.core.files import write_json
 from imno_jax.data.generation import trajectories
 from imno_jax.data.reading import open_data
 from imno_jax.data.splits import split
-from imno_jax.pdes.etdrk4 import advance
+from imno_jax.pdes.etdrk import advance
 
 RESULTS = Path(__file__).parents[1] / "results/sensitivity"
 SHARES = (0, 1e-3, 1e-2, 1e-1)

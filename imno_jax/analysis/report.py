@@ -54,6 +54,7 @@ def write_report(
         body = "\n".join(
             [
                 f'<div class="verdict">{verdict}</div>',
+                *_equation(model),
                 *_errors(model, data, results),
                 *_examples(model, data, results["test"]),
                 *_statistics(model, data, splits),
@@ -69,6 +70,13 @@ def write_report(
         f"<style>{STYLE}</style>\n<h1>{title}</h1>\n{body}\n"
         f"<details><summary>Config</summary><pre>{config}</pre></details></html>\n",
     )
+
+
+def _equation(model: Surrogate) -> Iterator[str]:
+    if model.equation:
+        yield "<h2>Equation</h2>"
+        yield from (f"<p><code>{html.escape(x)}</code></p>" for x in model.equation.splitlines())
+        yield f"<p>It has {html.escape((model.card.findings or {}).get('Flow', ''))}.</p>"
 
 
 def _errors(model: Surrogate, data: Trajectories, results: Mapping[str, Any]) -> Iterator[str]:

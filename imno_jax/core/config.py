@@ -94,6 +94,8 @@ class ModelConfig:
 @dataclass(frozen=True)
 class TrainConfig:
     steps: int | None = _setting(least=1, most=MOST_UPDATES)
+    minutes: float | None = _setting(above=0)
+    patience: int | None = _setting(least=0)
     batch: int | None = _setting(least=1)
     windows: tuple[int, ...] | None = _setting(least=0)
     shares: tuple[float, ...] | None = _setting(above=0)

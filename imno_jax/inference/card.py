@@ -24,6 +24,7 @@ class Card:
         config: Every setting of the run, the seed among them.
         findings: What was read and concluded, by topic.
         verdict: What the test split showed, in words.
+        equation: See `Surrogate.equation`.
         errors: The papers' test error, by number of steps.
         expected_error: See `Surrogate.expected_error`. It rests on `expected_from` forecasts.
         single_state_error: For a model with a history, its validation error from a single state,
@@ -42,6 +43,7 @@ class Card:
     train_frames: int = _fact(0)
     findings: Mapping[str, str] | None = _fact()
     verdict: Sequence[str] = _fact(())
+    equation: str = _fact("")
     errors: Mapping[str, float] | None = _fact()
     expected_error: Sequence[float] | None = _fact()
     expected_from: int = _fact(0)
@@ -58,6 +60,7 @@ class Card:
         rows = {
             "Model": f"{self.config['model']['name']} on {data['source'] or 'an array'}",
             "Verdict": " ".join(self.verdict),
+            "Equation": self.equation,
             "Relative L2": ", ".join(errors),
             "Expected": self._describe_expected_error(),
             "Valid for": "; ".join(
@@ -83,7 +86,7 @@ class Card:
 
 
 def as_table(rows: Mapping[str, str]) -> str:
-    return "\n".join(f"{key:<13} {value}" for key, value in rows.items() if value)
+    return "\n".join(f"{key:<13} {value}".replace("\n", "\n" + 14 * " ") for key, value in rows.items() if value)
 
 
 def source_commit() -> str | None:

@@ -96,7 +96,7 @@ def from_header(header: Mapping[str, Any], own: Any = None) -> tuple[Model, Desc
         )
     settings |= {key: objects[key] for key in header["unstored_settings"]}
     cls: Any = model_class(given) if isinstance(given, str) else given
-    domain = Domain(**frozen(header["domain"]))
+    domain = Domain.from_json(header["domain"])
     description = Description.from_json(header["description"])
     if issubclass(cls, Model):
         return cls(domain, **settings), description

@@ -16,6 +16,7 @@ from imno_jax.core.checks import check_steps, is_traced
 from imno_jax.core.errors import InputError
 from imno_jax.inference import storage
 from imno_jax.inference.card import Card
+from imno_jax.inference.equation import equation_text
 from imno_jax.inference.fast_forward import fast_forward_pieces
 from imno_jax.inference.manifold import InertialManifold
 from imno_jax.inference.requests import Request, as_result, check_grid
@@ -56,6 +57,12 @@ class Surrogate:
     def history(self) -> int:
         """The frames that a forecast starts from: 1 for most models."""
         return self.network.domain.history
+
+    @property
+    def equation(self) -> str | None:
+        """The equation that was learnt, in the data's units, if held-out frames support one."""
+        flow = self.network.domain.flow
+        return equation_text(flow, self.description) if flow and flow.is_supported else None
 
     @property
     def manifold(self) -> InertialManifold:

@@ -14,6 +14,7 @@ from imno_jax.core.errors import check_name
 from imno_jax.data.examples import Examples
 from imno_jax.models.stages import TRAINING, Stage
 from imno_jax.schema.domain import Domain, with_channels
+from imno_jax.schema.flow import Flow
 
 Extras = dict[str, Array]
 """Named by-products of decoding: fields, or vectors of shape (batch, size)."""
@@ -62,7 +63,7 @@ class Model(nn.Module):
         decodes_blocks: Whether `decode` takes all the states of a block, stacked on a first axis.
         mirrors: Whether it is given fields that are mirrored at walls, and so periodic.
         fixed_grid: Whether the weights are tied to the training grid.
-        trains_coarse: Whether, by default, smooth data are trained on a coarser grid.
+        tries_symmetry: Whether a trial decides on shift symmetry, where none is declared.
         has_own_manifold: Whether `reduced()` is trained by itself, and can forecast alone.
         fixed: The names of weights, or of groups of them, that training leaves alone.
 
@@ -80,7 +81,7 @@ class Model(nn.Module):
     decodes_blocks: ClassVar[bool] = False
     mirrors: ClassVar[bool] = True
     fixed_grid: ClassVar[bool] = False
-    trains_coarse: ClassVar[bool] = False
+    tries_symmetry: ClassVar[bool] = False
     has_own_manifold: ClassVar[bool] = False
     fixed: ClassVar[tuple[str, ...]] = ()
 
@@ -118,11 +119,23 @@ class Model(nn.Module):
         return domain
 
     @classmethod
+    def learn_flow(
+        cls, domain: Domain, settings: Mapping[str, Any], examples: Examples, minutes: float | None
+    ) -> tuple[Flow | None, str]:
+        """An equation of the data for `domain.flow`, if this model can use one, and the evidence."""
+        return None, ""
+
+    @classmethod
     def candidates(
         cls, domain: Domain, settings: Mapping[str, Any], examples: Examples
     ) -> dict[str, "Model"]:
         """The forms of the model that are worth a trial on validation data, likeliest first."""
         return {"": cls.build(replace(domain, floors=()), settings)}
+
+    @property
+    def trains_coarse(self) -> bool:
+        """Whether, by default, smooth data are trained on a coarser grid."""
+        return False
 
     @property
     def starts_fast(self) -> bool:

@@ -28,6 +28,7 @@ class Equation:
             It must commute with both; it is then exact and does not limit the time step.
         enter: Changes the physical fields into the variables of the equation.
         leave: The inverse of `enter`.
+        coupled: Whether `linear` is a matrix for each mode, as (channels, channels, *modes).
 
     A `nonlinear` with a second argument is also given the time, which is 0 at the first frame.
     """
@@ -38,6 +39,7 @@ class Equation:
     drift: Callable[[Spectrum], Array] | None = None
     enter: Callable[[Solution], Solution] = _unchanged
     leave: Callable[[Solution], Solution] = _unchanged
+    coupled: bool = False
 
     def nonlinear_at(self, spectrum: Spectrum, time: ArrayLike) -> Spectrum:
         parameters = inspect.signature(self.nonlinear).parameters.values()

@@ -1,13 +1,16 @@
 """What a model knows about the fields that it forecasts."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
 from imno_jax.core.arrays import Field, Shape
+from imno_jax.core.config import frozen
+from imno_jax.schema.flow import Flow
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class Domain:
             sample's mean, and the level at which the fluctuations vanish. Empty for the others.
         fluctuations: Each channel's typical deviation from its spatial mean.
         misfit: The share of that which a linear step fails to predict, in the worst channel.
+        flow: The equation that was learnt from the data, if the model uses one.
     """
 
     shape: Shape
@@ -48,6 +52,13 @@ class Domain:
     floors: tuple[tuple[float, ...], ...] = ()
     fluctuations: tuple[float, ...] = ()
     misfit: float = 0.0
+    flow: Flow | None = None
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        """Undo `dataclasses.asdict`."""
+        own = frozen(stored)
+        return cls(**own | {"flow": Flow.from_json(own["flow"]) if own.get("flow") else None})
 
     @property
     def ndim(self) -> int:

@@ -47,7 +47,7 @@ def descend(course: Course, state: State, save: Callable[[State], None]) -> Stat
         one_blas_thread(),
     ):
         saved_at = time.monotonic()
-        while done.step < plan.steps:
+        while done.step < plan.steps and not _is_stale(plan, done):
             weights, done = advance(course, weights, frozen, done)
             bar.update(done.step - bar.n)
             is_due = done.step == plan.steps or (
@@ -70,6 +70,12 @@ def descend(course: Course, state: State, save: Callable[[State], None]) -> Stat
                     f"Stopped after update {done.step:,} of the stage {course.name!r}."
                 )
     return state
+
+
+def _is_stale(plan: Plan, done: Progress) -> bool:
+    """Whether `patience` validations in a row have brought no seed a better score."""
+    since = [row for row in done.history if row["step"] > max(done.best_steps, default=0)]
+    return 0 < (plan.config.patience or 0) <= len(since)
 
 
 def on_devices(optimizer: Optimizer, state: State) -> tuple[Weights, PyTree]:

@@ -17,7 +17,10 @@ from imno_jax.schema.domain import Domain
 
 WORK = {1: 3.0e13, 2: 1.5e14}
 """Floating-point operations in a default run, by dimension: in 1D, what two cores do in about six
-minutes. Time itself is never the limit, so a run gives the same result everywhere."""
+minutes. Time itself is no limit unless `minutes` is set, so a run gives the same result anywhere."""
+WORK_PER_MINUTE = 3e12
+"""A first guess at what `minutes` allows, which sets the length of the trials."""
+PATIENCE = 3
 WORK_PER_CALL = 1e11
 WORK_PER_WEIGHT = 1000
 WORK_PER_FRAME = 3e7
@@ -41,12 +44,13 @@ class Phase:
 
 @dataclass(frozen=True)
 class Plan:
-    """`config` has a value for everything that the user left open."""
+    """`config` has a value for all that the user left open. More than `useful` updates gain little."""
 
     config: TrainConfig
     steps: int
     batch: int
     phases: tuple[Phase, ...]
+    useful: float = math.inf
 
     @property
     def validations(self) -> list[int]:
@@ -58,11 +62,6 @@ class Plan:
         phase = next(phase for phase in self.phases if step < phase.end)
         validation = next(due for due in self.validations if due > step)
         return phase, min(phase.end, validation, step + phase.per_call) - step
-
-    def shortened(self, steps: int) -> "Plan":
-        """Only the first phase, for `steps` updates, with one validation and no long runs."""
-        config = replace(self.config, steps=steps, validations=1, long_run=0)
-        return Plan(config, steps, self.batch, (replace(self.phases[0], end=steps),))
 
 
 def make_plan(network: Model, splits: Splits, config: TrainConfig) -> Plan:
@@ -91,7 +90,8 @@ def make_plan(network: Model, splits: Splits, config: TrainConfig) -> Plan:
     work = [
         (3.5 * per_frame * batch + WORK_PER_FRAME) * w + WORK_PER_WEIGHT * weights for w in windows
     ]
-    affordable = WORK[domain.ndim] / np.dot(work, shares)
+    budget = WORK_PER_MINUTE * config.minutes if config.minutes else WORK[domain.ndim]
+    affordable = budget / np.dot(work, shares)
     useful = max(FEWEST_STEPS, MOST_EPOCHS * train.steps.sum() / batch)
     if train.steps.sum() < FEWEST_STEPS / 20:  # so few frames are soon learnt by heart
         useful = 20 * train.steps.sum() * min(1, 2**14 / points) + 100
@@ -108,9 +108,10 @@ def make_plan(network: Model, splits: Splits, config: TrainConfig) -> Plan:
         "shares": shares,
         "first_frame": first_frame,
         "early": early,
+        "patience": (0 if config.steps else PATIENCE) if config.patience is None else config.patience,
     }
     return Plan(
-        replace(config, steps=steps, batch=batch, long_run=long_run, **chosen), steps, batch, phases
+        replace(config, steps=steps, batch=batch, long_run=long_run, **chosen), steps, batch, phases, useful
     )
 
 

@@ -1,16 +1,16 @@
 """From data and a config to a learning problem: splits, a survey, and the networks to try."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Self
 
 import flax.linen as nn
-import jax
 import numpy as np
 
 from imno_jax.core.arrays import PyTree
 from imno_jax.core.config import Config, DataConfig
-from imno_jax.core.errors import InputError, counted, describe_shape, percent
+from imno_jax.core.errors import InputError, describe_shape, percent
 from imno_jax.data.examples import Examples
 from imno_jax.data.identity import Identity
 from imno_jax.data.splits import Splits, split
@@ -21,7 +21,6 @@ from imno_jax.inference.surrogate import Surrogate
 from imno_jax.models import registry
 from imno_jax.models.base import Model
 from imno_jax.models.linear import fit_linear
-from imno_jax.models.rollout import initialise
 from imno_jax.schema.codec import to_network
 from imno_jax.schema.description import Description
 from imno_jax.schema.domain import Domain
@@ -111,29 +110,48 @@ def candidates(
     config: Config,
     history: int = 1,
 ) -> dict[str, Model]:
-    """The networks that are worth a trial, simplest first. `history` is a proposal."""
+    """The networks that are worth a trial, likeliest first. `history` is a proposal."""
+    domain = problem.domain
+    domains = {"": domain}
+    is_open = config.data.symmetric is None and not (problem.data.case or domain.symmetric)
+    is_periodic = not (domain.walled or domain.masked or domain.held_points)
+    if is_open and is_periodic and getattr(cls, "tries_symmetry", False):
+        symmetric = replace(domain, symmetric=_unforced_axes(domain))
+        if symmetric.symmetric:
+            domains = {"with shift symmetry": symmetric, "": replace(domain, flow=None)}
     found: dict[str, Model] = {}
-    for frames in [1, history] if history > 1 else [problem.domain.history]:
-        own = replace(problem, domain=replace(problem.domain, history=frames))
-        try:
-            networks = registry.candidates(cls, own.domain, settings, own.examples)
-        except InputError:
-            if (
-                frames == history > 1
-            ):  # this model takes no history, and the user did not ask for it
-                continue
-            raise
-        shape = training_shape(own, next(iter(networks.values())), config)
-        if shape != own.domain.shape:
-            own = replace(own, domain=replace(own.domain, shape=shape))
-            networks = registry.candidates(cls, own.domain, settings, own.examples)
+    for words, own in domains.items():
+        networks = _forms(replace(problem, domain=own), cls, settings, config)
+        is_named = len(networks) > 1 or len(domains) > 1
         for name, network in networks.items():
-            jax.eval_shape(
-                lambda network=network: initialise(network, jax.random.key(0))
-            )  # refuse bad settings now
-            words = [name] * (len(networks) > 1) + [counted(frames, "frame")] * (history > 1)
-            found[" from ".join(words)] = network
+            found[name if network.domain.flow else f"{name * is_named} {words}".strip()] = network
+    if history > 1:
+        found = {f"{name} from 1 frame".removeprefix(" from "): x for name, x in found.items()}
+        longer = replace(problem, domain=replace(domain, history=history, flow=None))
+        with suppress(InputError):  # this model takes no history, and the user did not ask for it
+            for name, network in _forms(longer, cls, settings, config).items():
+                found[f"{name} from {history} frames".removeprefix(" from ")] = network
     return found
+
+
+def _unforced_axes(domain: Domain) -> tuple[int, ...]:
+    """Those along which the flow, if there is one, found no steady forcing."""
+    waves = [term.wave for term in domain.flow.terms if term.wave] if domain.flow else []
+    return tuple(axis for axis in domain.space if not any(wave[axis] for wave in waves))
+
+
+def _forms(
+    problem: Problem, cls: type[nn.Module], settings: dict[str, Any], config: Config
+) -> dict[str, Model]:
+    """The model's own candidates, each on the grid that it would train on."""
+
+    @cache
+    def on_grid(shape: tuple[int, ...]) -> dict[str, Model]:
+        own = replace(problem, domain=replace(problem.domain, shape=shape))
+        return registry.candidates(cls, own.domain, settings, own.examples)
+
+    whole = on_grid(problem.domain.shape)
+    return {name: on_grid(training_shape(problem, x, config))[name] for name, x in whole.items()}
 
 
 def training_shape(problem: Problem, network: Model, config: Config) -> tuple[int, ...]:

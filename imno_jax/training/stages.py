@@ -1,9 +1,10 @@
 """Carrying out a model's stages, one after another."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
+from typing import Any
 
 import jax
 import numpy as np
@@ -24,7 +25,7 @@ from imno_jax.training.feed import feed
 from imno_jax.training.loop import Course, descend
 from imno_jax.training.losses import OwnLoss, WindowLoss
 from imno_jax.training.optimizers import Optimizer, labels_of
-from imno_jax.training.plan import Phase, Plan
+from imno_jax.training.plan import Phase, Plan, make_plan, manifold_plan
 from imno_jax.training.problem import Problem
 from imno_jax.training.state import State, of_seed, stacked
 
@@ -38,18 +39,36 @@ class Job:
     """A network to fit to a problem.
 
     Attributes:
-        config: With a value for everything that the user left open.
+        asked: The config as the user gave it.
         long_runs: The manifold's own data, if it has any.
         loss, optimizer: The user's own, if any.
     """
 
     problem: Problem
     network: Model
-    config: Config
-    plan: Plan
+    asked: Config
     long_runs: Examples | None = None
     loss: OwnLoss | None = None
     optimizer: optax.GradientTransformation | None = None
+
+    @cached_property
+    def plan(self) -> Plan:
+        """Made when it is first needed: that takes time, and many candidates are never tried."""
+        return make_plan(self.network, self.problem.splits, self.asked.train)
+
+    @cached_property
+    def config(self) -> Config:
+        """With a value for everything that the user left open."""
+        manifold = manifold_plan(self.asked, self.plan.steps, self.network.domain)
+        return replace(self.asked, train=self.plan.config, manifold=manifold)
+
+    def with_settings(self, settings: Mapping[str, Any]) -> "Job":
+        return replace(self, asked=self.asked.updated(settings))
+
+    def shortened(self, steps: int) -> "Job":
+        """Only the first length of window, with one validation and no long runs."""
+        first = {"windows": self.config.train.windows[:1], "shares": 1}  # type: ignore[index]
+        return self.with_settings(first | {"steps": steps, "validations": 1, "long_run": 0})
 
     @property
     def seeds(self) -> range:

@@ -1,15 +1,20 @@
-"""Choosing between plausible networks by a short training of each."""
+"""Choosing between plausible networks by a short training of each, and timing the chosen one."""
 
+import time
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
+from imno_jax.core.devices import gather
 from imno_jax.core.errors import DivergenceError, percent
 from imno_jax.data.examples import Examples
-from imno_jax.models.stages import Training
+from imno_jax.models.base import Model
+from imno_jax.models.stages import Stage, Training
 from imno_jax.training import validation
 from imno_jax.training.problem import CLEAR_GAIN
 from imno_jax.training.stages import Job, first_state, run_stages
-from imno_jax.training.state import of_seed
+from imno_jax.training.state import State, of_seed
 
 SHARE = 0.1
 """Of the run's updates, for each trial."""
@@ -20,6 +25,11 @@ POOR = 0.15
 """One frame does poorly if it leaves this share of the error of persistence."""
 EXACT = 5e-5
 """After a trial with an error this small, the others could gain nothing that matters."""
+EXPLAINED = 2e-3
+"""The same for an equation alone. What it leaves is rounding, which chaos magnifies, or noise."""
+TIMED_STEPS = 30
+TRAINING_SHARE = 0.75
+"""Of the time that is left. The rest is for compilation, validation, the manifold and the report."""
 
 
 class Choice(NamedTuple):
@@ -36,40 +46,72 @@ def choose(jobs: dict[str, Job]) -> Choice:
     A history costs the user their forecasts from a single state. So it is tried only if one frame
     does poorly, and taken only if it does clearly better.
     """
-    name, first = next(iter(jobs.items()))
+    best, first = next(iter(jobs.items()))
+    needed = {name for name, job in jobs.items() if _is_first_of_its_kind(job, jobs)}
+    if len(jobs) == 1:
+        return Choice(first)
+    if len(needed) == 1 and first.plan.steps < 2 * FEWEST_STEPS:
+        return Choice(first, f"{best}; the run is too short to try others")
     longest = max(job.network.domain.history for job in jobs.values())
-    worthwhile = {
-        name: job
-        for name, job in jobs.items()
-        if _repays_a_trial(job) or _is_first_with_its_history(job, jobs)
-    }
-    if len(worthwhile) == 1:
-        return Choice(first, f"{name}; the run is too short to try others" if len(jobs) > 1 else "")
+    persistence = validation.persistence_error(_scored_on(first, longest))
     errors: dict[str, float] = {}
     improved: dict[str, bool] = {}
-    best, persistence = name, validation.persistence_error(_scored_on(first, longest))
-    for name, job in worthwhile.items():
-        is_longer = job.network.domain.history > jobs[best].network.domain.history
-        if errors and errors[best] < (POOR * persistence if is_longer else EXACT):
+    for name, job in jobs.items():
+        leader = jobs[best].network
+        is_longer = job.network.domain.history > leader.domain.history
+        if errors and errors[best] < (POOR * persistence if is_longer else _enough(jobs[best])):
             break
-        errors[name], improved[name] = _trial(name, job, longest)
-        if errors[name] < errors[best] * (
-            CLEAR_GAIN if is_longer or job.network.starts_fast else 1
-        ):
-            best = name
+        if name in needed or _repays_a_trial(job, leader):
+            errors[name], improved[name] = _trial(name, job, longest)
+            margin = _margin(job.network) / _margin(leader) * (CLEAR_GAIN if is_longer else 1)
+            if errors[name] < errors[best] * margin:
+                best = name
     figures = "; ".join(f"{name} {percent(error)}" for name, error in errors.items())
     is_done = errors[best] < EXACT or not improved[best]
     return Choice(jobs[best], f"{best}, by short trials on validation ({figures})", is_done)
 
 
-def _repays_a_trial(job: Job) -> bool:
-    """Each trial has to be compiled, which a short run does not repay for a mere refinement."""
-    return job.plan.steps >= (SHORTEST_REFINED if job.network.starts_fast else 2 * FEWEST_STEPS)
+def steps_within(job: Job, state: State, deadline: float) -> int:
+    """The updates that fit before a reading of `time.monotonic`, from timing a few."""
+    short, plan = job.shortened(TIMED_STEPS), job.plan
+    *before, training = _up_to_training(short, "Timing")
+    state = run_stages(short, state, lambda _: None, before)
+    timed = run_stages(short, state, lambda _: None, [training])
+    per_update = (timed.progress.seconds - state.progress.seconds) / TIMED_STEPS
+    windows = np.array(plan.config.windows)
+    per_update *= np.dot(plan.config.shares, windows / windows[0])
+    left = TRAINING_SHARE * (deadline - time.monotonic())
+    steps = int(np.clip(left / per_update, TIMED_STEPS, plan.useful))
+    return int(gather(np.array(steps)).min())
 
 
-def _is_first_with_its_history(job: Job, jobs: dict[str, Job]) -> bool:
-    history = job.network.domain.history
-    return job is next(x for x in jobs.values() if x.network.domain.history == history)
+def _margin(network: Model) -> float:
+    """The share of another's error that it has to reach. A full run gains less from a fast start."""
+    return CLEAR_GAIN if network.starts_fast else 1.0
+
+
+def _enough(job: Job) -> float:
+    if job.network.domain.flow and Training() not in job.stages:
+        return EXPLAINED + 10 * job.problem.description.noise
+    return EXACT
+
+
+def _repays_a_trial(job: Job, leader: Model) -> bool:
+    """Each trial has to be compiled. A refinement repays that only in a long run, on the leader."""
+    if job.network.starts_fast and not job.network.domain.flow:
+        own, other = job.network.domain, leader.domain
+        is_alike = (own.symmetric, own.history) == (other.symmetric, other.history)
+        return is_alike and job.plan.steps >= SHORTEST_REFINED
+    return job.plan.steps >= 2 * FEWEST_STEPS
+
+
+def _is_first_of_its_kind(job: Job, jobs: dict[str, Job]) -> bool:
+    """However short the run, a history or a flow is neither taken nor left without a trial."""
+
+    def kind(job: Job) -> tuple[int, bool]:
+        return job.network.domain.history, job.network.domain.flow is None
+
+    return job is next(x for x in jobs.values() if kind(x) == kind(job))
 
 
 def _scored_on(job: Job, history: int) -> Examples:
@@ -77,15 +119,19 @@ def _scored_on(job: Job, history: int) -> Examples:
     return replace(job.problem.examples, splits=job.problem.all_splits.with_history(history))
 
 
+def _up_to_training(job: Job, name: str) -> list[Stage]:
+    guards, *stages = job.stages
+    if Training() not in stages:
+        return [guards, *(x for x in stages if x.starts_afresh)]
+    return [guards, *stages[: stages.index(Training())], Training(name)]
+
+
 def _trial(name: str, job: Job, history: int) -> tuple[float, bool]:
     """The validation error, and whether training improved on the starting weights."""
-    plan = job.plan.shortened(min(max(FEWEST_STEPS, int(SHARE * job.plan.steps)), MOST_STEPS))
-    job = replace(job, plan=plan, config=replace(job.config, train=plan.config))
-    stages, state = job.stages, first_state(job)
-    if Training() in stages:
-        stages = [*stages[: stages.index(Training())], Training(f"Trial of {name}")]
+    job = job.shortened(min(max(FEWEST_STEPS, int(SHARE * job.plan.steps)), MOST_STEPS))
     try:
-        state = run_stages(job, state, lambda _: None, stages)
+        stages = _up_to_training(job, f"Trial of {name}")
+        state = run_stages(job, first_state(job), lambda _: None, stages)
     except DivergenceError:
         return float("inf"), False
     examples = _scored_on(job, history)

@@ -1,6 +1,6 @@
 """Settling what to train: a new network, a trained one to fine-tune, or that of a stopped run."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -20,15 +20,16 @@ from imno_jax.inference.storage import from_header
 from imno_jax.inference.surrogate import Surrogate, load
 from imno_jax.models.base import Model
 from imno_jax.models.registry import BUILT_IN, name_of
+from imno_jax.models.stages import Training
 from imno_jax.pdes.cases import CASES
 from imno_jax.schema.description import Description
 from imno_jax.training import checkpoints, migration
 from imno_jax.training.losses import OwnLoss
-from imno_jax.training.plan import FEWEST_STEPS, make_plan, manifold_plan
+from imno_jax.training.plan import FEWEST_STEPS
 from imno_jax.training.problem import Problem, adopt, candidates, likely_history
 from imno_jax.training.stages import Job, first_state
 from imno_jax.training.state import State, stacked
-from imno_jax.training.trials import choose
+from imno_jax.training.trials import choose, steps_within
 from imno_jax.training.workdir import Workdir
 from imno_jax.workflows.inspection import findings_of
 
@@ -70,27 +71,55 @@ class Earlier:
     findings: dict[str, str] = field(default_factory=dict)
 
 
-def build(problem: Problem, config: Config, own: Own) -> Built:
-    """The job of a new run. Where several networks are plausible, trials choose."""
-    findings = findings_of(problem)
-    if config.train.start_from:
-        start = load(config.train.start_from, own.for_loading)
-        job = _job(*adopt(problem, start), _inherit(config, start), own)
+def build(problem: Problem, config: Config, own: Own, started: float) -> Built:
+    """The job of a new run. Where several networks are plausible, trials choose.
+
+    `minutes` count from `started`, a reading of `time.monotonic`.
+    """
+    findings, state, most = findings_of(problem), None, None
+    announce(as_table(findings))
+
+    def note(topic: str, words: str) -> None:
+        findings[topic] = words
+        announce(as_table({topic: words}))
+
+    start = load(config.train.start_from, own.for_loading) if config.train.start_from else None
+    if start and start.network.domain.flow and Training() not in start.network.stages():
+        note("Start", "the model to start from is an equation alone, which is learnt afresh")
+        config, start = config.updated({"start_from": None}), None
+    if start:
+        config = _inherit(config, start)
+        job = _job(*adopt(problem, start), config, own)
         state = State(stacked([start.params] * config.train.seeds))
-        announce(as_table(findings))
     else:
-        history, findings["History"] = (1, "") if config.data.history else likely_history(problem)
-        networks = candidates(
-            problem, own.model, config.model.chosen | dict(own.options), config, history
-        )
-        jobs = {name: _job(problem.for_network(x), x, config, own) for name, x in networks.items()}
-        announce(as_table(findings))
-        job, findings["Chosen"], is_done = choose(jobs)
-        if is_done and config.train.steps is None and job.plan.steps > FEWEST_STEPS:
-            job = _job(job.problem, job.network, config.updated({"steps": FEWEST_STEPS}), own)
-        announce(as_table({"Chosen": findings["Chosen"]}))
-        state = first_state(job)
+        job, evidence, is_done = choose(_jobs(problem, config, own, note))
+        note("Chosen", evidence)
+        most = FEWEST_STEPS if is_done else None
+    state = state or first_state(job)
+    if config.train.steps is None:
+        steps = job.plan.steps
+        if config.train.minutes and Training() in job.stages:
+            steps = steps_within(job, state, started + 60 * config.train.minutes)
+        steps = min(steps, most or steps)
+        if steps != job.plan.steps:
+            job = job.with_settings({"steps": steps, "patience": job.config.train.patience})
     return _announced(Built(job, state, {key: x for key, x in findings.items() if x}))
+
+
+def _jobs(
+    problem: Problem, config: Config, own: Own, note: Callable[[str, str], None]
+) -> dict[str, Job]:
+    """A job for each form of the model that is worth a trial."""
+    settings, flow, history = config.model.chosen | dict(own.options), None, 1
+    if issubclass(own.model, Model):
+        flow, evidence = own.model.learn_flow(problem.domain, settings, problem.examples, config.train.minutes)
+        note("Flow", evidence)
+    if not (config.data.history or (flow and flow.is_supported)):
+        history, evidence = likely_history(problem)
+        note("History", evidence)
+    problem = replace(problem, domain=replace(problem.domain, flow=flow))
+    networks = candidates(problem, own.model, settings, config, history)
+    return {name: _job(problem.for_network(x), x, config, own) for name, x in networks.items()}
 
 
 def find_earlier(folder: Workdir, config: Config, own: Own) -> Earlier | None:
@@ -134,19 +163,7 @@ def resume(problem: Problem, earlier: Earlier, own: Own) -> Built:
 
 
 def _job(problem: Problem, network: Model, config: Config, own: Own) -> Job:
-    plan = make_plan(network, problem.splits, config.train)
-    config = replace(
-        config, train=plan.config, manifold=manifold_plan(config, plan.steps, network.domain)
-    )
-    return Job(
-        problem,
-        network,
-        config,
-        plan,
-        _long_runs(problem, network, config),
-        own.loss,
-        own.optimizer,
-    )
+    return Job(problem, network, config, _long_runs(problem, network, config), own.loss, own.optimizer)
 
 
 def _long_runs(problem: Problem, network: Model, config: Config) -> Examples | None:
@@ -189,6 +206,8 @@ def _inherit(config: Config, start: Surrogate) -> Config:
 
 def _announced(built: Built) -> Built:
     network, weights = built.job.network, jax.tree.leaves(built.state.params)
+    if network.domain.flow and Training() not in network.stages():
+        return built
     announce(
         f"{name_of(network)} has {sum(x[0].size for x in weights):,} weights, and trains on "
         f"{describe_shape(network.domain.shape)} points with {hardware()}."

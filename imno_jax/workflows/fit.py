@@ -63,7 +63,7 @@ def fit(
         stored = replace(full.data, source=str(case_file(full.data, data)), physics={})
         full, is_named = replace(full, data=stored), True
     model, _ = run(full, workdir, None if is_named else data, own)
-    announce("\n".join(model.card.verdict))
+    announce("\n".join([*model.card.verdict, model.card.equation]).strip())
     return model
 
 

@@ -1,5 +1,6 @@
 """A run from start to end: open, survey, build, stages, score, write."""
 
+import time
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -39,7 +40,7 @@ def run(
     Returns:
         The best model and the run's metrics.
     """
-    own = own or Own()
+    own, started = own or Own(), time.monotonic()
     own = replace(
         own, model=own.model or model_class(config.model.name)
     )  # before the data are made
@@ -65,9 +66,9 @@ def run(
             if earlier.description and earlier.description.layout.descending is None:
                 identity = identity._replace(originals=None)  # format 1 did not look for copies
         problem = examine(data, identity, config.data)
-        built = resume(problem, earlier, own) if earlier else build(problem, config, own)
+        built = resume(problem, earlier, own) if earlier else build(problem, config, own, started)
         resolved = replace(built.job.config, data=_located(config.data))
-        built = replace(built, job=replace(built.job, config=resolved))
+        built = replace(built, job=replace(built.job, asked=resolved))
         if folder and is_writer():
             folder.write_record(replace(config, data=resolved.data), resolved, identity.fingerprint)
 

@@ -70,7 +70,8 @@ def score_run(built: Built, state: State) -> tuple[list[Surrogate], dict[str, An
         test = score(model, data, scored_windows(data, splits.test, splits.horizon), splits.horizon)
         horizons = sorted({-(-test["steps"] // share) for share in (4, 2, 1)})
         errors = {str(steps): test["rel_l2_up_to_step"][steps - 1] for steps in horizons}
-        models.append(_with_facts(model, errors=errors, verdict=verdict(model, test)))
+        facts = {"errors": errors, "equation": model.equation or ""}
+        models.append(_with_facts(model, **facts, verdict=verdict(model, test)))
         tests.append(test)
         validations.append(validation)
     best = models[0]
@@ -79,6 +80,7 @@ def score_run(built: Built, state: State) -> tuple[list[Surrogate], dict[str, An
         "model": job.config.model.name,
         "data": data.case or Path(job.config.data.source).name or "an array",
         "verdict": best.card.verdict,
+        "equation": best.equation,
         "findings": best.card.findings,
         "test": tests[0],
         "validation": {
@@ -107,7 +109,7 @@ def _validated(
     windows, steps = validation_windows(problem.examples, VALIDATION_VALUES), problem.splits.horizon
     scores, findings = score(model, problem.data, windows, steps), dict(model.card.findings or {})
     name, error = min(scores["baselines"].items(), key=lambda item: item[1])
-    linear = model.network.as_linear(replace(problem.domain, floors=()))
+    linear = model.network.as_linear(replace(problem.domain, floors=(), flow=None))
     if linear and scores["capped_error"] > max(CLEARLY_WORSE * error, GOOD_ENOUGH):
         findings["Kept"] = (
             f"The network is replaced by {NAMES[name]}, which on validation errs by "

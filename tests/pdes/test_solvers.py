@@ -11,7 +11,7 @@ from scipy.integrate import solve_ivp
 from imno_jax import CASES, DivergenceError, Equation, Grid, InputError, simulate
 from imno_jax.pdes import advance
 from imno_jax.pdes.compressible import GAMMA
-from imno_jax.pdes.etdrk4 import phi_functions
+from imno_jax.pdes.phi import phi_functions
 
 
 def test_phi_functions_are_exact_on_both_sides_of_the_switch(x64):

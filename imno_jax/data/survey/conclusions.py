@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -146,7 +146,7 @@ def survey(data: Trajectories, part: Split, config: DataConfig) -> Survey:
         to_network(description, np.concatenate(x)) for x in (found.later, found.starts)
     )
     rounding = np.finfo(data.dtype).eps * np.maximum(np.abs(low), np.abs(high)) / units.scale
-    coarsest = partial(statistics.coarsest_shape, later, starts, periodic, rounding=rounding)
+    coarsest = cache(partial(statistics.coarsest_shape, later, starts, periodic, rounding=rounding))
     time_mean = found.sums / np.where(found.counts, found.counts, np.nan)
     return Survey(description, domain, edges, held, time_mean, ranges, coarsest, findings)
 

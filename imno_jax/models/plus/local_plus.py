@@ -22,7 +22,7 @@ from imno_jax.models.rollout import first_inputs, start, to_field
 from imno_jax.models.stages import TRAINING, Fit, Stage, StageData
 from imno_jax.schema.domain import Domain, with_channels
 
-PARTS = ("propagator", "network", *GUARDS)
+PARTS = ("flow", "propagator", "network", *GUARDS)
 CALIBRATION_VALUES = 2**20
 
 

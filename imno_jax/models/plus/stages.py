@@ -66,24 +66,35 @@ def _regression(model: Model, batch: Batch) -> Regression:
 
 
 def least_squares_start(model: Any, data: StageData, params: PyTree) -> PyTree:
-    """Fit P, start N at the size of what that leaves, and whiten its input."""
-    weights, misfit = fit_propagator(model, data.examples)
-    params = params | {"log_gain": np.log(misfit + 1e-6).astype(np.float32)}
+    """Fit P, start N at the size of what that or the flow leaves, and whiten its input."""
+    if not model.domain.flow:
+        weights, misfit = fit_propagator(model, data.examples)
     if "propagator" in params:
         fitted = {name: x.astype(np.float32) for name, x in weights.items()}
-        params["propagator"] = params["propagator"] | fitted
+        params = params | {"propagator": params["propagator"] | fitted}
+    if "corrector" not in params:
+        return params
 
     @jax.jit
-    def neighbourhoods(params: PyTree, batch: Batch) -> Array:
-        u, inputs, _ = as_fields(model, batch)
+    def neighbourhoods_and_misses(params: PyTree, batch: Batch) -> tuple[Array, Array]:
+        u, inputs, after = as_fields(model, batch)
+        mean, unit, _ = means_and_units(model.domain, u, inputs.values)
         pair = model.apply({"params": params}, u, inputs, method="propagated")
-        return patches(model.every.inverse(pair, u.shape[:-2]), model.radius)
+        pair = model.every.inverse(pair, u.shape[:-2])
+        missed = (after - mean) / unit - jnp.split(pair, 2, axis=-1)[1]
+        return patches(pair, model.radius), jnp.sqrt(jnp.mean(missed**2, model.domain.space))
 
     count = max(2, WHITENING_POINTS // int(np.prod(model.domain.periodic_shape)))
-    few = next(data.examples.pairs(count, 2**40))
-    whiten = whitening(neighbourhoods(params, few), 2 * model.domain.channels)
-    gather = params["corrector"]["gather"] | {"whitening": whiten}
-    return params | {"corrector": params["corrector"] | {"gather": gather}}
+    samples, missed = neighbourhoods_and_misses(params, next(data.examples.pairs(count, 2**40)))
+    samples = np.asarray(samples)
+    if model.domain.flow:
+        misfit = np.nanmean(np.minimum(missed, 1), axis=0)
+        samples = samples[:, np.all(np.abs(samples) < 1e3, axis=0)]  # it may have blown up
+    whiten = whitening(samples, 2 * model.domain.channels)
+    return params | {
+        "log_gain": np.log(misfit + 1e-6).astype(np.float32),
+        "corrector": params["corrector"] | {"gather": params["corrector"]["gather"] | {"whitening": whiten}},
+    }
 
 
 def wave_objective(model: Any, data: StageData, params: PyTree) -> Objective | None:

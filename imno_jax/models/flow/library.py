@@ -1,0 +1,51 @@
+"""The terms that an equation may have. The list is the same for all data."""
+
+from collections.abc import Iterator
+from itertools import combinations_with_replacement as multisets
+
+import numpy as np
+
+from imno_jax.pdes.learnt import AXES
+from imno_jax.schema.flow import CONSTANT, Factor, Operator, Power, Term
+
+EXPONENTS = (1, -1, 2, -2, 3, -3, 4, -4)
+
+
+def library(ndim: int, channels: int) -> list[Term]:
+    """Every term but the waves of a forcing, the more usual first."""
+    forms = list(dict.fromkeys(_forms(ndim, channels)))
+    return [Term(c, factors, outer) for factors, outer in forms for c in range(channels)]
+
+
+def powers(parameters: np.ndarray) -> list[Power]:
+    """How a coefficient may depend on (samples, parameters). None divides by a range with 0."""
+    varies = np.ptp(parameters, axis=0) > 0
+    one_sign = np.all(parameters > 0, axis=0) | np.all(parameters < 0, axis=0)
+    found = [(int(index), n) for n in EXPONENTS for index in np.flatnonzero(varies)]
+    return [CONSTANT, *(power for power in found if power[1] > 0 or one_sign[power[0]])]
+
+
+def _forms(ndim: int, channels: int) -> Iterator[tuple[tuple[Factor, ...], Operator]]:
+    axes, every = list(AXES[:ndim]), range(channels)
+    values = [(c, "") for c in every]
+    slopes = [(c, axis) for c in every for axis in axes]
+    linear = ["", *axes, "L", "LL", "G", *(axis + "L" for axis in axes)]
+    if ndim > 1:  # anisotropy
+        linear += [a + b for a, b in multisets(axes, 2)] + [a * n for n in (3, 4) for a in axes]
+    yield (), ""
+    yield from ((((c, operator),), "") for operator in linear for c in every)
+    for degree in (2, 3):  # reactions
+        yield from ((factors, "") for factors in multisets(values, degree))
+    for factors in multisets(values + slopes, 2):  # advection, and the squares of slopes
+        yield tuple(sorted(factors)), ""
+    for outer in [*axes, "L"]:  # fluxes, and nonlinear diffusion
+        yield from ((factors, outer) for factors in multisets(values, 2))
+        yield from (((value,) * 3, outer) for value in values)
+    yield from ((tuple(sorted([value, (c, "L")])), "") for value in values for c in every)
+    if ndim > 1:
+        for c in every:  # the velocity of a vorticity, and the drift in a potential
+            for axis in axes:
+                yield from ((tuple(sorted([(c, axis + "I"), x])), "") for x in slopes)
+    if 1 < ndim <= channels:  # the pressure of an incompressible flow
+        for pair in multisets(values[: ndim + 1], 2):
+            yield from ((pair, "".join(three) + "I") for three in multisets(axes, 3))

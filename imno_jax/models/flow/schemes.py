@@ -1,0 +1,103 @@
+"""Choosing how a flow is solved: its grid, order, substeps and dealiasing."""
+
+import math
+from itertools import product
+
+import numpy as np
+
+from imno_jax.models.flow.fitting import MOST_SUBSTEPS, WORST, Fitted, Linearised, attempt, moved, sizes, solved_with
+from imno_jax.models.flow.samples import ROUNDING, Samples
+from imno_jax.models.flow.solver import Solver, cost
+from imno_jax.schema.flow import Flow
+
+SUBSTEPS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 25, 32, 40, 50, 64, 100, 128, 200, MOST_SUBSTEPS)
+FINEST = 4
+"""A flow's grid has at most this many times the points of the data along an axis."""
+WORTH = 0.25
+"""Twice the work has to lower the misfit by a factor of 2 to this power."""
+
+
+def with_enough_substeps(solver: Solver, fit: Fitted, samples: Samples) -> Fitted:
+    """Double the substeps for as long as that clearly helps."""
+    while fit.misfit > ROUNDING and (substeps := 2 * fit.flow.scheme.substeps) <= MOST_SUBSTEPS:
+        finer = attempt(solver, solved_with(fit.flow, substeps=substeps), samples)
+        if finer.misfit > 0.9 * fit.misfit:
+            break
+        fit = finer
+    return fit
+
+
+def converged(solver: Solver, flow: Flow, samples: Samples, tolerance: float) -> Flow:
+    """Double the substeps until that changes forecasts by less than `tolerance`."""
+    missed = solver.missed(flow, samples)
+    while (substeps := 2 * flow.scheme.substeps) <= MOST_SUBSTEPS:
+        finer = attempt(solver, solved_with(flow, substeps=substeps, order=4), samples)
+        if np.median(sizes(finer.missed - missed)) < tolerance:
+            break
+        flow, missed = finer.flow, finer.missed
+    return flow
+
+
+def best_scheme(
+    solver: Solver, fit: Fitted, samples: Samples, local: Linearised, floor: float
+) -> Fitted:
+    """Change one thing at a time, and keep what is most accurate for its work.
+
+    Coefficients make up for the errors of the scheme that they were fitted with. So each scheme is
+    judged by what would be left once they had been fitted again.
+    """
+    norms = np.linalg.norm(local.matrix, axis=0) + 1e-300
+    estimator = np.linalg.pinv(local.matrix / norms, rcond=1e-7) / norms[:, None]
+    known: dict[Flow, tuple[float, np.ndarray]] = {}
+
+    def merit(flow: Flow) -> float:
+        if flow not in known:
+            missed = solver.missed(flow, samples)
+            rows = local.rows(missed)
+            steps = estimator @ rows
+            left = np.sum((rows - local.matrix @ steps) ** 2) + np.mean(sizes(missed) == WORST)
+            noise = min(floor, fit.misfit) ** 2  # what noise leaves says nothing of the scheme
+            left = max(left - 0.98 * noise, 0.02 * noise) + 1e-14
+            known[flow] = math.log(left) / 2 + WORTH * math.log(cost(flow)), steps
+        return known[flow][0]
+
+    def with_best_substeps(flow: Flow) -> Flow:
+        best = solved_with(flow, substeps=1)
+        for substeps in SUBSTEPS[1:]:
+            if substeps > 2.5 * max(best.scheme.substeps, flow.scheme.substeps):
+                break
+            best = min(best, solved_with(flow, substeps=substeps), key=merit)
+        return best
+
+    def with_best_dealiasing(flow: Flow) -> Flow:
+        # Every mode; all but Nyquist's; the two-thirds rule, rounded either way; and half.
+        shares = 2.0, 1.0, 2 / 3, 2 / 3 - 2 / min(flow.scheme.shape), 1 / 2
+        pairs = [x for x in product(shares, repeat=2) if x[0] == x[1] or 2.0 in x]
+        return min(  # states beyond the samples may need the modes that these can spare
+            (solved_with(flow, dealiasing=x) for x in pairs),
+            key=lambda x: merit(x) + 0.5 * (1 - min(1, *x.scheme.dealiasing)),
+        )
+
+    def with_best_grid(flow: Flow) -> Flow:
+        scheme = flow.scheme
+        others = [solved_with(flow, shape=samples.shape)]
+        if max(scheme.shape) < FINEST * max(samples.shape) and scheme.order == 4:
+            finer = tuple(2 * n for n in scheme.shape)
+            others += [
+                solved_with(flow, shape=finer, substeps=n * scheme.substeps, dealiasing=(2.0, 1.0))
+                for n in (1, 2)
+            ]
+        return min([flow, *others], key=merit)
+
+    flow = with_best_dealiasing(fit.flow)
+    if any(len(x.factors) > 1 for x in flow.terms):
+        flow = min((with_best_substeps(solved_with(flow, order=n)) for n in (2, 4)), key=merit)
+        flow = with_best_dealiasing(flow)
+        if known[flow][0] - WORTH * math.log(cost(flow)) > math.log(3 * floor):
+            flow = with_best_grid(flow)
+    else:  # a linear step is exact
+        flow = solved_with(flow, order=2, substeps=1)
+        merit(flow)
+    options = (attempt(solver, x, samples) for x in (flow, moved(flow, known[flow][1])))
+    best = min(options, key=lambda x: x.misfit)
+    return best if best.misfit < 2 * fit.misfit + floor else fit

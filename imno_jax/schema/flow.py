@@ -1,0 +1,84 @@
+"""A learnt equation as plain data. `pdes/learnt.py` solves it, and `models/flow/` finds it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from imno_jax.core.arrays import Shape
+
+Operator = str
+"""A product of letters: x, y and z are derivatives, L is Δ, I is its inverse, and G is |∇|."""
+Factor = tuple[int, Operator]
+"""An operator on a channel."""
+Power = tuple[int, int]
+"""A parameter and its exponent."""
+CONSTANT: Power = (0, 0)
+
+
+@dataclass(frozen=True, order=True)
+class Term:
+    """`outer`(product of the `factors`), in the equation of `channel`.
+
+    With no factors it is a steady forcing: the cosine or the `sine` of the mode `wave`.
+    """
+
+    channel: int
+    factors: tuple[Factor, ...] = ()
+    outer: Operator = ""
+    wave: tuple[int, ...] = ()
+    sine: bool = False
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """How a frame is solved. Data carry their own solver's errors, so the best is not the finest.
+
+    Attributes:
+        shape: The grid.
+        order, substeps: Those of the exponential Runge-Kutta steps.
+        dealiasing: The shares of the wavenumbers that enter a product, and that leave it.
+    """
+
+    shape: Shape
+    order: int = 4
+    substeps: int = 2
+    dealiasing: tuple[float, float] = (2.0, 1.0)
+
+
+@dataclass(frozen=True)
+class Flow:
+    """∂w/∂t = Σ coefficient · parameter^exponent · term, with time in frames.
+
+    Attributes:
+        terms, powers, coefficients, uncertainties: An entry for each term of the sum.
+        lengths: Those of the domain, scaled so that the longest is 2π.
+        origins: The normalised value of each channel at which w is 0.
+        parameter_origins: The same for each parameter.
+        conserved: The channels whose mean is held.
+        rough: A state with more than this RMS in its finest scales gets a graded start.
+        explained: The share of the change in a step that it explains, on held-out frames.
+        is_supported: Whether held-out frames support it as the equation of the data.
+    """
+
+    scheme: Scheme
+    lengths: tuple[float, ...]
+    origins: tuple[float, ...]
+    parameter_origins: tuple[float, ...] = ()
+    conserved: tuple[int, ...] = ()
+    terms: tuple[Term, ...] = ()
+    powers: tuple[Power, ...] = ()
+    coefficients: tuple[float, ...] = ()
+    rough: float | None = None
+    uncertainties: tuple[float, ...] = field(default=(), compare=False)
+    explained: float = field(default=0.0, compare=False)
+    is_supported: bool = field(default=False, compare=False)
+
+    @property
+    def distinct_terms(self) -> tuple[Term, ...]:
+        return tuple(sorted(set(self.terms)))
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        """Undo `dataclasses.asdict`, once lists are tuples again."""
+        terms = tuple(Term(**term) for term in stored["terms"])
+        return cls(**{**stored, "scheme": Scheme(**stored["scheme"]), "terms": terms})
