@@ -78,7 +78,8 @@ def _score_test_split(model: Surrogate, settings: dict[str, Any]) -> dict[str, A
     steps, most = asked.horizon or splits.horizon, int(splits.test.steps.max())
     if steps > most:
         raise InputError(f"The test split has {most} steps, not {steps}.")
-    return score(model, data, scored_windows(data, splits.test, steps), steps)
+    scores = score(model, data, scored_windows(data, splits.test, steps), steps)
+    return scores | {"refitted": "Refitted" in (model.card.findings or {})}
 
 
 def reopen(config: DataConfig, description: Description) -> tuple[Trajectories, np.ndarray | None]:

@@ -21,12 +21,17 @@ Fields = Mapping[str, np.ndarray]
 class Labels(NamedTuple):
     """The name of each spatial axis with its first coordinate, and the name of time."""
 
-    names: tuple[str, ...] = ("x", "y")
-    origins: tuple[float, ...] = (0.0, 0.0)
+    names: tuple[str, ...] = ("x", "y", "z")
+    origins: tuple[float, ...] = (0.0, 0.0, 0.0)
     time: str = "time"
 
 
 PLAIN = Labels()
+
+
+def sliced(fields: Fields) -> Fields:
+    """3D fields on the plane that halves their last axis. Others stay as they are."""
+    return {name: u[..., u.shape[-1] // 2] if u.ndim == 4 else u for name, u in fields.items()}
 
 
 def _span(axis: int, points: int, lengths: Lengths, labels: Labels) -> tuple[float, float]:
@@ -93,7 +98,10 @@ def snapshots(
     """2D fields, a row for each step (IMNO paper, figures 9 to 11; flame paper, figure 9).
 
     Index 0 of a trajectory is step 1. Each row has its own scale, so that decay hides nothing.
+    3D fields are `sliced`.
     """
+    if next(iter(fields.values())).ndim == 4:
+        label, fields = f"{label}, halfway along {labels.names[2]}", sliced(fields)
     shape = next(iter(fields.values())).shape[1:]
     extent = (*_span(0, shape[0], lengths, labels), *_span(1, shape[1], lengths, labels))
     ratio = (extent[3] - extent[2]) / (extent[1] - extent[0])

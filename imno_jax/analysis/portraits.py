@@ -72,6 +72,7 @@ def equilibrium_states(
             axes.set(xlabel="x", ylabel="" if index else plain(label))
             axes.spines[["top", "right"]].set_visible(False)
         else:
+            u = u[..., u.shape[-1] // 2] if u.ndim == 3 else u
             image = axes.imshow(u.T, origin="lower", extent=(0, size[0], 0, size[1]), cmap="RdBu_r")
             figure.colorbar(image, label=plain(label))
         speed = ", speed " + ", ".join(f"{x:.3g}" for x in point.speed) if point.speed.any() else ""

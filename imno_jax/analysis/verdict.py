@@ -53,6 +53,11 @@ def verdict(model: Surrogate, scores: Mapping[str, Any], label: str = "Test erro
             f"This is no test error: {scores['seen']:,} of these trajectories are in the model's "
             "own data set, which had the same seed. Generate them with another --seed."
         )
+    if scores.get("refitted"):
+        lines.append(
+            "This is no test error: the model was refitted on these frames. Its card has the error "
+            "from before."
+        )
     if scores["diverged"] or (is_beaten and error > ACCURATE) or not scores["steps_within"]["0.1"]:
         lines.append(_likely_cause(model, scores))
     return lines

@@ -19,7 +19,7 @@ def is_traced(*values: Any) -> bool:
 def check_states(u: Any, ndim: int, channels: int, masked: bool = False) -> None:
     """Refuse all but finite states of shape (batch, *space, channels). A mask allows NaN."""
     if u.ndim != ndim + 2 or u.shape[-1] != channels or 0 in u.shape:
-        expected = ", ".join(["batch", *"xy"[:ndim], str(channels)])
+        expected = ", ".join(["batch", *"xyz"[:ndim], str(channels)])
         raise InputError(
             f"Expected states of shape ({expected}), with {counted(channels, 'channel')} last, "
             f"but got {u.shape}."

@@ -37,9 +37,10 @@ class DataConfig:
     validation: str | None = None
     test: str | None = None
     # What the survey would otherwise conclude.
-    periodic: tuple[int, ...] | None = _setting(least=0, most=1)
-    repeated_ends: tuple[int, ...] | None = _setting(least=0, most=1)
-    symmetric: tuple[int, ...] | None = _setting(least=0, most=1)
+    periodic: tuple[int, ...] | None = _setting(least=0, most=2)
+    repeated_ends: tuple[int, ...] | None = _setting(least=0, most=2)
+    symmetric: tuple[int, ...] | None = _setting(least=0, most=2)
+    mirrored: bool | None = None
     conserved: tuple[str, ...] | None = None
     held: bool | None = None
     history: int | None = _setting(least=1, most=32)
@@ -119,6 +120,7 @@ class TrainConfig:
     long_run: int | None = _setting(least=0)
     seed: int = _setting(0, least=0)
     seeds: int = _setting(1, least=1)
+    refit: bool = True
     start_from: str | None = None
     tensorboard: bool = False
 

@@ -1,16 +1,17 @@
 """Windows of the data as a network sees them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from imno_jax.core.arrays import HostFrames, Shape
-from imno_jax.data.splits import Splits
+from imno_jax.data.splits import Split, Splits
 from imno_jax.data.trajectories import Trajectories, Windows
 from imno_jax.schema.codec import ByKind, inputs_to_network, to_network
 from imno_jax.schema.description import IN_SPACE, Description
+from imno_jax.schema.domain import Reflection
 from imno_jax.spectral import resample
 
 FIRST_FRAMES = 0.1
@@ -27,20 +28,41 @@ class Batch(NamedTuple):
 
 @dataclass(frozen=True)
 class Examples:
-    """`shape` is the training grid, and `history` the frames that a forecast starts from."""
+    """`shape` is the training grid, and `history` the frames that a forecast starts from.
+
+    With `reflections`, mirror images of the runs are numbered on from the data's own.
+    """
 
     data: Trajectories
     splits: Splits
     description: Description
     shape: Shape
     history: int = 1
+    reflections: tuple[Reflection, ...] = ()
+
+    def with_mirror_images(self, reflections: tuple[Reflection, ...]) -> Self:
+        """Add every combination of the reflections of each run to the training split."""
+        own, copies = self.splits.train, 2 ** len(reflections)
+        runs = (own.runs + self.data.count * np.arange(copies)[:, None]).ravel()
+        train = Split(runs, np.tile(own.starts, copies), np.tile(own.stops, copies))
+        return replace(self, splits=replace(self.splits, train=train), reflections=reflections)
+
+    def reflected(self, frames: HostFrames, index: int) -> HostFrames:
+        """A channel that changes sign does so about its physical zero."""
+        axis, signs = self.reflections[index]
+        zeros = self.description.normalisation.apply(np.zeros(len(signs), frames.dtype))
+        flipped = np.flip(frames, 2 + axis)
+        return np.where(np.array(signs) < 0, 2 * zeros - flipped, flipped)
 
     def frames(self, windows: Windows, length: int) -> HostFrames:
-        frames = to_network(self.description, self.data.read(windows, length))
+        frames = to_network(self.description, self.data.read(self._original(windows), length))
+        for index in range(len(self.reflections)):
+            rows = (windows[:, 0] // self.data.count >> index) % 2 == 1
+            frames[rows] = self.reflected(frames[rows], index)
         return resample(frames, self.shape, first_axis=2).astype(np.float32, copy=False)
 
     def inputs(self, windows: Windows, length: int) -> ByKind:
-        inputs = inputs_to_network(self.description, self.data.read_inputs(windows, length))
+        inputs = inputs_to_network(self.description, self.data.read_inputs(self._original(windows), length))
         return {
             kind: (resample(x, self.shape, first_axis=2) if kind in IN_SPACE else x).astype(
                 np.float32
@@ -70,3 +92,6 @@ class Examples:
             first_frame = FIRST_FRAMES * (count < available)
         windows = train.draw(0, 0, pieces * size, 1, first_frame=first_frame)
         return (self.read(piece, 1) for piece in np.split(windows, pieces))
+
+    def _original(self, windows: Windows) -> Windows:
+        return np.stack([windows[:, 0] % self.data.count, windows[:, 1]], axis=-1)

@@ -87,7 +87,7 @@ def generate(
 
 def _create(file: h5py.File, case: Case, seed: int) -> list[h5py.Dataset]:
     values = (case.dt * np.arange(case.frames + 1.0), *case.grid.coordinates)
-    coordinates = {axis: Coordinate.of(axis, x) for axis, x in zip("txy", values, strict=False)}
+    coordinates = {axis: Coordinate.of(axis, x) for axis, x in zip("txyz", values, strict=False)}
     shape, channels = (case.samples, case.frames, *case.grid.shape), case.channels
     datasets = create_layout(file, shape, dict.fromkeys(channels, np.float32), coordinates)
     file.attrs.update(_attributes(case, seed))

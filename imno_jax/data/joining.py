@@ -105,7 +105,7 @@ def _continuation(before: Part, part: Part, states: bool) -> Part | None:
 
 
 def _first_values(part: Part, frame: int) -> np.ndarray:
-    field, cuts = part.fields[0], {"t": slice(frame, frame + 1), "x": slice(None), "y": slice(None)}
+    field, cuts = part.fields[0], {"t": slice(frame, frame + 1)} | dict.fromkeys("xyz", slice(None))
     with part.open() as file:
         return field.read(file[field.key], 0, cuts)
 

@@ -22,7 +22,7 @@ def check_order(data: Trajectories) -> None:
     count = int(np.clip(MOST_VALUES // (frames * data.frame_values), FEWEST_RUNS, 256))
     runs = np.arange(min(data.count, count))
     u = _standardised(data.read(np.outer(runs, [1, 0]), frames))
-    space = "xy"[: data.ndim]
+    space = "xyz"[: data.ndim]
     reason: str | None
     if _runs_are_frames(u):
         reason = "successive runs are as alike as successive frames"

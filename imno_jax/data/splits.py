@@ -95,6 +95,11 @@ class Splits:
     horizon: int
     method: str
 
+    @property
+    def is_in_time(self) -> bool:
+        """Whether the same runs give the training frames and the test frames."""
+        return bool(np.isin(self.test.runs, self.train.runs).any())
+
     def with_history(self, history: int) -> Self:
         """The same splits, for a model that reads `history` frames."""
         train, validation, test = (getattr(self, name).after(history - 1) for name in NAMES)

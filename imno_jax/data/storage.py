@@ -48,7 +48,7 @@ class Variable:
     @property
     def kind(self) -> str:
         """What it would be as an input."""
-        if self.size("x") * self.size("y") > 1:
+        if max(map(self.size, "xyz")) > 1:
             return FORCING if self.size("t") > 1 else STEADY
         return SIGNAL if self.size("t") > 1 else PARAMETER
 
@@ -70,8 +70,8 @@ class Variable:
 
         values = self.decode(np.asarray(array[tuple(map(index, self.axes, self.shape))]))
         axes = self.axes.replace("n", "")
-        values = values.transpose(sorted(range(len(axes)), key=lambda i: "txyc".index(axes[i])))
-        lacking = [place for place, axis in enumerate("txy"[: len(cuts)]) if axis not in axes]
+        values = values.transpose(sorted(range(len(axes)), key=lambda i: "txyzc".index(axes[i])))
+        lacking = [place for place, axis in enumerate("txyz"[: len(cuts)]) if axis not in axes]
         values = np.expand_dims(values, lacking)
         return values.reshape(*values.shape[: len(cuts)], self.size("c"))
 

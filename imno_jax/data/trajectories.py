@@ -140,7 +140,7 @@ class Trajectories:
         }
 
     def axis_name(self, axis: int) -> str:
-        variable, letter = self.first_part.fields[0], "xy"[axis]
+        variable, letter = self.first_part.fields[0], "xyz"[axis]
         if coordinate := self.coordinates[axis]:
             return coordinate.name
         return dict(zip(variable.axes, variable.dims, strict=False)).get(letter) or letter
@@ -188,7 +188,7 @@ class Trajectories:
                 last = first + values.shape[-1]
                 result[row, times, ..., first:last] = values if self.layout.complex else values.real
                 first = last
-        result = replace(self.layout, transposed=False).inward(result, self.ndim)
+        result = replace(self.layout, order=()).inward(result, self.ndim)
         for row in np.flatnonzero(~(np.abs(result) < LARGEST).reshape(len(result), -1).all(axis=1)):
             self.check_missing(result[row], *windows[row])
         return result
@@ -225,7 +225,7 @@ class Trajectories:
 
         Yields (part, its arrays, row of `windows`, run in the part, frames of the window, cuts).
         """
-        space = {axis: _as_slice(kept) for axis, kept in zip("xy", self.points, strict=False)}
+        space = {axis: _as_slice(kept) for axis, kept in zip("xyz", self.points, strict=False)}
         owners = np.searchsorted(self._ends, windows[:, 0], side="right")
         for owner in np.unique(owners):
             chain, rows = self.chains[owner], np.flatnonzero(owners == owner)

@@ -51,7 +51,7 @@ class InertialManifold:
     def decode(self, h: ArrayLike, phases: ArrayLike = 0.0, shape: Shape | None = None) -> States:
         """The states at h and φ, on the data's grid or on one of `shape`."""
         own = self.description
-        shape = own.inner_shape(own.layout.ordered(shape) if shape else own.shape)
+        shape = own.inner_shape(own.layout.as_ours(shape) if shape else own.shape)
         u = decode(self, *self._point(h, phases), shape)
         return own.layout.outward(codec.from_network(own, u), own.ndim)
 

@@ -176,7 +176,7 @@ def check_grid(description: Description, network: Model, shape: Shape) -> None:
     for axis in domain.space if is_fixed else domain.walled:
         if shape[axis] != own[axis]:
             raise InputError(
-                f"Along axis {description.layout.ordered(domain.space)[axis]} this model only runs "
+                f"Along axis {description.layout.as_ours(domain.space)[axis]} this model only runs "
                 f"on the grid that it was trained on, {own[axis]} points, not {shape[axis]}."
             )
     if shape != own and shape == own[::-1]:

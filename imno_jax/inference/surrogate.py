@@ -187,7 +187,7 @@ class Surrogate:
         check_steps(steps)
         if np.shape(shape) != (description.ndim,):
             raise InputError(f"This model is {description.ndim}D, so {shape} is not a grid for it.")
-        check_grid(description, self.network, layout.ordered(tuple(shape)))
+        check_grid(description, self.network, layout.as_ours(tuple(shape)))
         (batch,) = jax.export.symbolic_shape("batch")
         lead = (batch, self.history) if self.history > 1 else (batch,)
         size = (*lead, *shape, len(description.channels) - len(layout.complex))

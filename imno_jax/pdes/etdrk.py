@@ -13,13 +13,18 @@ from imno_jax.pdes.equation import Equation
 from imno_jax.pdes.phi import identity_like, matrix_phi_functions, matrix_product, phi_functions
 
 
-def etdrk(equation: Equation, h: float | Array, order: int = 4) -> Callable[..., Spectrum]:
-    """The function that takes one time step of size h, from a spectrum at the time t."""
+def etdrk(equation: Equation, h: float | Array, order: int = 4, real_weights: bool = False) -> Callable[..., Spectrum]:
+    """The function that takes one time step of size h, from a spectrum at the time t.
+
+    `real_weights` imitates another solver's error. See `Scheme`.
+    """
     phis = matrix_phi_functions if equation.coupled else phi_functions
     times = matrix_product if equation.coupled else operator.mul
     z = h * as_array(equation.linear)
     phi1, phi2, phi3 = phis(z)
     change = times(z, phi1)  # exp(z) - 1: a rounded exp(z) would bias every step the same way
+    if real_weights:
+        phi1, phi2, phi3 = phi1.real, phi2.real, phi3.real
 
     def second_order(u: Spectrum, t: float | Array = 0.0) -> Spectrum:
         at_u = equation.nonlinear_at(u, t)
@@ -29,7 +34,7 @@ def etdrk(equation: Equation, h: float | Array, order: int = 4) -> Callable[...,
     if order == 2:
         return second_order
     half_phi1 = phis(z / 2)[0]
-    half = h / 2 * half_phi1
+    half = h / 2 * (half_phi1.real if real_weights else half_phi1)
     if equation.coupled:
         half_decay = identity_like(z) + times(z / 2, half_phi1)
     else:
@@ -59,13 +64,14 @@ def advance(
     substeps: int | Array,
     start: float | Array = 0.0,
     order: int = 4,
+    real_weights: bool = False,
 ) -> States:
     """Solve from the time `start` for a time dt. A gradient needs `substeps` to be a Python int.
 
     Each call returns to real fields. That discards the non-Hermitian rounding error in the
     spectrum, which the nonlinear term cannot see and an unstable linear term would amplify.
     """
-    grid, step = equation.grid, etdrk(equation, dt / substeps, order)
+    grid, step = equation.grid, etdrk(equation, dt / substeps, order, real_weights)
 
     def solve(state: Array) -> Array:
         spectrum = grid.forward(equation.enter(jnp.moveaxis(state, -1, 0)))

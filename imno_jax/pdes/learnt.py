@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -117,16 +117,18 @@ def solve(
     flow: Flow, u: States, coefficients: Any, substeps: Any, dealiasing: Any, graded: bool = False
 ) -> States:
     """One frame on the flow's grid. The arguments after `u` may be traced, unlike the flow."""
-    grid, order = Grid(flow.scheme.shape, flow.lengths), flow.scheme.order
+    scheme = flow.scheme
+    grid = Grid(scheme.shape, flow.lengths)
 
     def frame(u: States, coefficients: Any) -> States:
         own = equation(flow, grid, coefficients, dealiasing)
+        after = partial(advance, own, order=scheme.order, real_weights=scheme.real_weights)
         if not graded:
-            return advance(own, u, 1.0, substeps, order=order)
+            return after(u, 1.0, substeps)
         first = 1 / max(2, substeps)
         sizes = jnp.array(graded_start(first))
-        u = jax.lax.scan(lambda u, h: (advance(own, u, h, 1, order=order), None), u, sizes)[0]
-        return advance(own, u, 1 - first, max(1, substeps - 1), order=order)
+        u = jax.lax.scan(lambda u, h: (after(u, h, 1), None), u, sizes)[0]
+        return after(u, 1 - first, max(1, substeps - 1))
 
     shape, u = u.shape[1:-1], resample(u, grid.shape, first_axis=1)
     if len(coefficients) == 1:

@@ -2,7 +2,7 @@
 
     the user's array  --Layout-->  physical fields  --to_network-->  the network's fields
 
-Physical fields are real, with x before y and both ascending. The network's are also normalised,
+Physical fields are real, with x, y and z ascending in turn. The network's are also normalised,
 and have no repeated end points. Points outside the domain are NaN in all three.
 """
 
@@ -106,7 +106,7 @@ def _physical_input(
     x = x if spec.components > 1 else x[..., None]
     x = xp.broadcast_to(x, (batch, *x.shape[1:])).astype(np.result_type(x.dtype, np.float16))
     if space:
-        x = layout.flipped(x.swapaxes(-2, -3) if layout.transposed else x, len(space))
+        x = layout.flipped(layout.transposed(x, inward=True), len(space))
     return x
 
 

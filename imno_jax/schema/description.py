@@ -37,21 +37,31 @@ class Normalisation:
 
 @dataclass(frozen=True)
 class Layout:
-    """How the user's arrays differ from ours, which are real, with x before y and both ascending.
+    """How the user's arrays differ from ours, which are real, with x, y and z ascending in turn.
 
     Attributes:
-        transposed: Whether y comes before x.
+        order: Our axes in the user's order, or () where the two are the same.
         descending: The axes whose coordinates fall. None where that was never recorded.
         complex: The user's channels that are complex. Each is two of ours.
     """
 
-    transposed: bool = False
+    order: tuple[int, ...] = ()
     descending: tuple[int, ...] | None = ()
     complex: tuple[int, ...] = ()
 
     def ordered(self, values: tuple[Any, ...]) -> tuple[Any, ...]:
-        """One value per axis, from our order to the user's or back."""
-        return values[::-1] if self.transposed else values
+        """One value per axis, from our order to the user's."""
+        return tuple(values[axis] for axis in self.order or range(len(values)))
+
+    def as_ours(self, values: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Undo `ordered`."""
+        return tuple(values[place] for place in np.argsort(self.order or range(len(values))))
+
+    def transposed(self, u: Any, inward: bool) -> Any:
+        """(..., *space, channels) from the user's order of the axes to ours, or the other way."""
+        first = u.ndim - 1 - len(self.order)
+        space = (self.as_ours if inward else self.ordered)(tuple(range(first, u.ndim - 1)))
+        return u.transpose(*range(first), *space, u.ndim - 1) if self.order else u
 
     def flipped(self, u: Any, ndim: int) -> Any:
         """Reverse the descending axes of (..., *space, channels) in our order."""
@@ -60,7 +70,7 @@ class Layout:
 
     def inward(self, u: Any, ndim: int) -> Any:
         """The user's (..., *space, channels) as ours."""
-        u = self.flipped(u.swapaxes(-2, -3) if self.transposed else u, ndim)
+        u = self.flipped(self.transposed(u, inward=True), ndim)
         if not self.complex:
             return u
         parts = []
@@ -77,8 +87,7 @@ class Layout:
                 real = u[..., next(parts)]
                 channels.append(real + 1j * u[..., next(parts)] if index in self.complex else real)
             u = u.__array_namespace__().stack(channels, axis=-1)
-        u = self.flipped(u, ndim)
-        return u.swapaxes(-2, -3) if self.transposed else u
+        return self.transposed(self.flipped(u, ndim), inward=False)
 
 
 @dataclass(frozen=True)
@@ -111,7 +120,7 @@ class Input:
 
 @dataclass(frozen=True)
 class Description:
-    """The data's channels, grid and units. Axes are in our order: x, then y.
+    """The data's channels, grid and units. Axes are in our order: x, y, z.
 
     Attributes:
         channels: The names of the real channels. A complex field is two.

@@ -12,6 +12,9 @@ from imno_jax.core.arrays import Field, Shape
 from imno_jax.core.config import frozen
 from imno_jax.schema.flow import Flow
 
+Reflection = tuple[int, tuple[int, ...]]
+"""An axis to flip, and the sign that each channel then takes."""
+
 
 @dataclass(frozen=True)
 class Domain:
@@ -20,6 +23,7 @@ class Domain:
     Attributes:
         shape: The grid that the model was trained on, before any mirroring.
         symmetric: Axes along which the dynamics commute with shifts.
+        reflections: The mirror symmetries that training makes use of.
         walled: Axes that are not periodic.
         masked: Whether some points are outside the domain.
         conserved: Channels whose spatial mean does not change.
@@ -53,6 +57,7 @@ class Domain:
     fluctuations: tuple[float, ...] = ()
     misfit: float = 0.0
     flow: Flow | None = None
+    reflections: tuple[Reflection, ...] = ()
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:

@@ -37,12 +37,15 @@ class Scheme:
         shape: The grid.
         order, substeps: Those of the exponential Runge-Kutta steps.
         dealiasing: The shares of the wavenumbers that enter a product, and that leave it.
+        real_weights: Whether the weights of the nonlinear term lose their imaginary parts. Many
+            solvers drop them, which is an error of first order where waves disperse.
     """
 
     shape: Shape
     order: int = 4
     substeps: int = 2
     dealiasing: tuple[float, float] = (2.0, 1.0)
+    real_weights: bool = False
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,10 @@ class Flow:
     @property
     def distinct_terms(self) -> tuple[Term, ...]:
         return tuple(sorted(set(self.terms)))
+
+    @property
+    def is_nonlinear(self) -> bool:
+        return any(len(term.factors) > 1 for term in self.terms)
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:

@@ -15,7 +15,7 @@ from imno_jax.models.base import Model
 from imno_jax.models.rollout import blank, initialise, rollout
 from imno_jax.schema.domain import Domain
 
-WORK = {1: 3.0e13, 2: 1.5e14}
+WORK = {1: 3.0e13, 2: 1.5e14, 3: 1.5e14}
 """Floating-point operations in a default run, by dimension: in 1D, what two cores do in about six
 minutes. Time itself is no limit unless `minutes` is set, so a run gives the same result anywhere."""
 WORK_PER_MINUTE = 3e12

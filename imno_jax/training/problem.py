@@ -15,6 +15,7 @@ from imno_jax.data.examples import Examples
 from imno_jax.data.identity import Identity
 from imno_jax.data.splits import Splits, split
 from imno_jax.data.survey.conclusions import Survey, survey
+from imno_jax.data.survey.reflections import find_reflections
 from imno_jax.data.trajectories import Trajectories
 from imno_jax.inference.matching import check_fit, frames_per_step
 from imno_jax.inference.surrogate import Surrogate
@@ -27,6 +28,8 @@ from imno_jax.schema.domain import Domain
 
 LONGEST_HISTORY = 3
 HISTORY_STEPS = 8
+PLENTY_OF_STEPS = 20_000
+"""With more, a default run hardly sees a step twice, and mirror images would add nothing."""
 CLEAR_GAIN = 0.5
 """A longer history is a burden to the user, so it has to cut the error to this share."""
 
@@ -47,9 +50,9 @@ class Problem:
 
     @cached_property
     def examples(self) -> Examples:
-        return Examples(
-            self.data, self.splits, self.description, self.domain.shape, self.domain.history
-        )
+        domain = self.domain
+        own = Examples(self.data, self.splits, self.description, domain.shape, domain.history)
+        return own.with_mirror_images(domain.reflections)
 
     @property
     def whole_grid(self) -> Self:
@@ -113,12 +116,8 @@ def candidates(
     """The networks that are worth a trial, likeliest first. `history` is a proposal."""
     domain = problem.domain
     domains = {"": domain}
-    is_open = config.data.symmetric is None and not (problem.data.case or domain.symmetric)
-    is_periodic = not (domain.walled or domain.masked or domain.held_points)
-    if is_open and is_periodic and getattr(cls, "tries_symmetry", False):
-        symmetric = replace(domain, symmetric=_unforced_axes(domain))
-        if symmetric.symmetric:
-            domains = {"with shift symmetry": symmetric, "": replace(domain, flow=None)}
+    if getattr(cls, "tries_symmetry", False):
+        domains = _symmetries(problem, config.data)
     found: dict[str, Model] = {}
     for words, own in domains.items():
         networks = _forms(replace(problem, domain=own), cls, settings, config)
@@ -132,6 +131,23 @@ def candidates(
             for name, network in _forms(longer, cls, settings, config).items():
                 found[f"{name} from {history} frames".removeprefix(" from ")] = network
     return found
+
+
+def _symmetries(problem: Problem, config: DataConfig) -> dict[str, Domain]:
+    """The domain with the symmetries that the data may have, the most first, which keeps the flow."""
+    domain = problem.domain
+    found = {"": domain}
+    if domain.walled or domain.masked or domain.held_points:
+        return found
+    is_open = config.symmetric is None and not (problem.data.case or domain.symmetric)
+    if is_open and (axes := _unforced_axes(domain)):
+        domain = replace(domain, symmetric=axes)
+        found = {"with shift symmetry": domain} | found
+    is_scarce = problem.splits.train.steps.sum() < PLENTY_OF_STEPS
+    is_wanted = is_scarce if config.mirrored is None else config.mirrored
+    if is_wanted and domain.autonomous and (mirrors := find_reflections(problem.examples, domain.symmetric)):
+        found = {"with shift and mirror symmetry": replace(domain, reflections=mirrors)} | found
+    return {name: replace(x, flow=None) if index else x for index, (name, x) in enumerate(found.items())}
 
 
 def _unforced_axes(domain: Domain) -> tuple[int, ...]:
@@ -190,7 +206,7 @@ def adopt(problem: Problem, start: Surrogate) -> tuple[Problem, Model]:
         raise InputError("These data have walls or a mask, and the model to start from has not.")
     held_points = domain.held_points and found.held_points
     kept = tuple(channel for channel in domain.conserved if channel in found.conserved)
-    network = start.network.clone(domain=replace(domain, conserved=kept, held_points=held_points))
+    network = start.network.clone(domain=replace(domain, conserved=kept, held_points=held_points, reflections=()))
     ranges = {x.name: x for x in new.inputs}
     inputs = (
         replace(x, low=min(x.low, ranges[x.name].low), high=max(x.high, ranges[x.name].high))

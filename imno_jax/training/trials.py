@@ -100,7 +100,7 @@ def _repays_a_trial(job: Job, leader: Model) -> bool:
     """Each trial has to be compiled. A refinement repays that only in a long run, on the leader."""
     if job.network.starts_fast and not job.network.domain.flow:
         own, other = job.network.domain, leader.domain
-        is_alike = (own.symmetric, own.history) == (other.symmetric, other.history)
+        is_alike = all(getattr(own, x) == getattr(other, x) for x in ("symmetric", "reflections", "history"))
         return is_alike and job.plan.steps >= SHORTEST_REFINED
     return job.plan.steps >= 2 * FEWEST_STEPS
 

@@ -119,7 +119,7 @@ def _output(model: Surrogate, data: Trajectories, time: Coordinate, every: int) 
         length = own.lengths[axis] if own.lengths else 1.0
         even = np.arange(points) * length / (points - (axis in own.repeated_ends))
         even = even[::-1] if axis in (data.layout.descending or ()) else even
-        space["xy"[axis]] = data.positions(axis) or Coordinate.of(data.axis_name(axis), even)
+        space["xyz"[axis]] = data.positions(axis) or Coordinate.of(data.axis_name(axis), even)
     fields, names = data.first_part.fields, field_names(own)
     is_bare = [x.name for x in fields] == ["u"] and not any(fields[0].dims)
     if is_bare and len(names) == 1:

@@ -23,6 +23,7 @@ from imno_jax.training.stages import run_stages
 from imno_jax.training.state import State
 from imno_jax.training.workdir import Workdir
 from imno_jax.workflows.building import Built, Own, build, find_earlier, resume
+from imno_jax.workflows.refitting import refitted
 from imno_jax.workflows.scoring import score_run, unscored_models
 
 
@@ -74,8 +75,10 @@ def run(
 
         state = run_stages(built.job, built.state, lambda state: _save(folder, built, state))
         models, results = score_run(built, state)
+        scored, models = models[0], [refitted(built.job, model) for model in models]
+        results |= {"equation": models[0].equation, "findings": models[0].card.findings}
         if folder and is_writer():
-            _write(folder, built, models, results)
+            _write(folder, built, models, replace(scored, card=models[0].card), results)
         gather(True)
         return models[0], results
 
@@ -113,7 +116,8 @@ def _save(folder: Workdir | None, built: Built, state: State) -> None:
             curves.write_curves(folder.path, state.progress.history)
 
 
-def _write(folder: Workdir, built: Built, models: list[Surrogate], results: dict[str, Any]) -> None:
+def _write(folder: Workdir, built: Built, models: list[Surrogate], scored: Surrogate, results: dict[str, Any]) -> None:
+    """The report shows the `scored` model, which has not seen the test frames."""
     from imno_jax.analysis.report import write_report  # Matplotlib is slow to import
 
     models[0].save(folder.model)
@@ -121,5 +125,5 @@ def _write(folder: Workdir, built: Built, models: list[Surrogate], results: dict
         model.save(folder.path / f"seed{model.config['train']['seed']}.npz")
     write_json(folder.metrics, results)
     write_report(
-        folder.report, models[0], built.job.problem.data, built.job.problem.splits, results
+        folder.report, scored, built.job.problem.data, built.job.problem.splits, results
     )

@@ -80,8 +80,6 @@ def score_run(built: Built, state: State) -> tuple[list[Surrogate], dict[str, An
         "model": job.config.model.name,
         "data": data.case or Path(job.config.data.source).name or "an array",
         "verdict": best.card.verdict,
-        "equation": best.equation,
-        "findings": best.card.findings,
         "test": tests[0],
         "validation": {
             key: validations[0][key] for key in ("error", "rel_l2", "baselines", "forecasts")

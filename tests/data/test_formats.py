@@ -312,7 +312,7 @@ def test_a_coordinate_counts_whatever_its_dimension_is_called():
     assert opened(each).input_names == ("dt",)
     x, y = np.meshgrid(np.arange(10.0), 3 * np.arange(10.0))
     square = opened({"u": PLANE[..., :10], "X": x, "Y": y})
-    assert square.layout.transposed and square.spacing == (1, 3)
+    assert square.layout.order == (1, 0) and square.spacing == (1, 3)
 
 
 @pytest.mark.parametrize(

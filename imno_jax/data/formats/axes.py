@@ -1,6 +1,7 @@
 """Which axis of an array is which: by names, else by coordinates, else by the documented rule."""
 
 import itertools
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from imno_jax.data.storage import Variable
 from imno_jax.schema.description import IN_SPACE, IN_TIME, Input
 
 MOST_CHANNELS = 8
-LETTERS = "n (trajectory), t (time), x, y (space), c (channel)"
+LETTERS = "n (trajectory), t (time), x, y, z (space), c (channel)"
 
 
 def by_names(source: Source, shape: Shape, named: Sequence[str | None]) -> str | None:
@@ -42,13 +43,13 @@ def by_names(source: Source, shape: Shape, named: Sequence[str | None]) -> str |
             else:
                 axes[i] = "c" if length <= MOST_CHANNELS and has_space else "s"
     space = [i for i, x in enumerate(axes) if x in "xyzs"]
-    if len(space) > 2:
-        raise source.refuse_3d(f"three spatial axes in shape {shape}")
+    if len(space) > 3:
+        raise source.refuse_4d(shape)
     if "s" not in axes:
         space.sort(key=lambda i: axes[i])
-    elif len(space) == 2 and (axes[space[1]] == "x" or axes[space[0]] == "y"):
+    elif axes[space[-1]] == "x" or axes[space[0]] in "yz":
         space.reverse()
-    for i, letter in zip(space, "xy", strict=False):
+    for i, letter in zip(space, "xyz", strict=False):
         axes[i] = letter
     return "".join(axes) if space else None
 
@@ -58,8 +59,6 @@ def by_lengths(source: Source, array: Any, lengths: Mapping[str, int]) -> tuple[
     shape = array.shape
     lengths = {axis: n for axis, n in lengths.items() if n in shape}
     ruled = _by_rule(source, shape)
-    if ruled and "z" in ruled and not lengths.keys() >= {"x", "y"}:
-        raise source.refuse_3d(f"shape {shape} (if channels are not last, set data.axes)")
     orders = []
     for places in itertools.permutations(range(len(shape)), len(lengths)):
         if all(shape[i] == n for i, n in zip(places, lengths.values(), strict=True)):
@@ -71,14 +70,14 @@ def by_lengths(source: Source, array: Any, lengths: Mapping[str, int]) -> tuple[
     found = list(dict.fromkeys(filter(None, (by_names(source, shape, x) for x in orders))))
     if (
         "t" in lengths
-        and lengths["t"] in (lengths.get("x"), lengths.get("y"))
+        and lengths["t"] in (lengths.get(axis) for axis in "xyz")
         and found
         and not source.like
     ):
         raise _tie(source, array, found)
-    if ruled and agrees and "z" not in ruled:
+    if ruled and agrees:
         return ruled, len(found) != 1
-    if found and len({x.replace("y", "x") for x in found}) == 1:
+    if found and len({re.sub("[yz]", "x", x) for x in found}) == 1:
         return _as_trained(source, found[0]) if len(found) > 1 else found[0], False
     known = "".join(f", {axis} has {n} values" for axis, n in lengths.items())
     raise InputError(
@@ -101,20 +100,23 @@ def _by_rule(source: Source, shape: Shape) -> str | None:
     channels_last = shape[-1] <= MOST_CHANNELS
     if source.states and source.like:
         ndim = source.like.ndim
-        last = "xy"[:ndim] + "c" * (channels_last and len(shape) > ndim)
+        last = "xyz"[:ndim] + "c" * (channels_last and len(shape) > ndim)
         leading = len(shape) - len(last)
         return _as_trained(source, "nt"[:leading] + last) if 0 <= leading <= 2 else None
     if len(shape) <= 3:
         return None if channels_last else "ntx"[-len(shape) :]
     space = len(shape) - 2 - channels_last
+    if space > 3:
+        raise source.refuse_4d(shape)
     if min(shape[2 : 2 + space]) <= MOST_CHANNELS // 2:  # channels before space, perhaps
         return None
     return _as_trained(source, "nt" + "xyz"[:space] + "c" * channels_last)
 
 
 def _as_trained(source: Source, axes: str) -> str:
-    """A bare array for a model has x and y in the order of that model's own data."""
-    return axes.replace("xy", "yx") if source.like and source.like.layout.transposed else axes
+    """A bare array for a model has its axes of space in the order of that model's own data."""
+    order = source.like.layout.order if source.like else ()
+    return axes.replace("xyz"[: len(order)], "".join("xyz"[axis] for axis in order))
 
 
 def fitting(shape: Shape, field: Variable) -> list[str]:
@@ -125,7 +127,7 @@ def fitting(shape: Shape, field: Variable) -> list[str]:
         if len(shape) == len(full) and all(a in (1, b) for a, b in zip(shape, full, strict=True)):
             return [axes]
     found: list[str] = []
-    for kept in ("n", "t", "nt", "xy", "nxy", "txy", "ntxy"):
+    for kept in ("n", "t", "nt", "xyz", "nxyz", "txyz", "ntxyz"):
         axes = "".join(x for x, _ in own if x in kept)
         wanted = tuple(n for x, n in own if x in kept)
         if [n for n in shape if n > 1] == [n for n in wanted if n > 1]:
@@ -140,7 +142,7 @@ def fitting(shape: Shape, field: Variable) -> list[str]:
 
 def of_known_input(spec: Input, ndim: int, field: Variable) -> str:
     """The axes of an array with `ndim` of them, which a model takes as the input `spec`."""
-    kept = ("t" if spec.kind in IN_TIME else "") + ("xy" if spec.kind in IN_SPACE else "")
+    kept = ("t" if spec.kind in IN_TIME else "") + ("xyz" if spec.kind in IN_SPACE else "")
     order = field.axes if "t" in field.axes else "t" + field.axes
     axes = "".join(x for x in order if x in kept) + ("c" if spec.components > 1 else "")
     return "n" * (ndim - len(axes)) + axes

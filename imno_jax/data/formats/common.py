@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from imno_jax.core.arrays import Shape
 from imno_jax.core.errors import InputError, check_name
 from imno_jax.data.coordinates import Coordinate
 from imno_jax.data.formats import cf
@@ -46,8 +47,11 @@ class Source:
                 check_name(name, keys, f"{kind} of {self.name}")
         return [names[name] for name in wanted]
 
-    def refuse_3d(self, found: str) -> InputError:
-        return InputError(f"{self.name} has {found}. Only 1D and 2D data are supported, not 3D.")
+    def refuse_4d(self, shape: Shape) -> InputError:
+        return InputError(
+            f"{self.name}: shape {shape} seems to have more than three axes of space. If some are "
+            "runs or channels, set data.axes."
+        )
 
 
 def variable(source: Source, name: str, array: Any, axes: str, key: str = "") -> Variable:
@@ -56,12 +60,10 @@ def variable(source: Source, name: str, array: Any, axes: str, key: str = "") ->
         raise InputError(f"{source.name}: {name} holds {array.dtype} values, not numbers.")
     if 0 in array.shape:
         raise InputError(f"{source.name}: {name} is empty, with shape {array.shape}.")
-    if "z" in axes:
-        raise source.refuse_3d("three spatial axes")
-    if len(axes) != array.ndim or set(axes) - set("ntxyc") or max(map(axes.count, "txy")) > 1:
+    if len(axes) != array.ndim or set(axes) - set("ntxyzc") or max(map(axes.count, "txyz")) > 1:
         raise InputError(
             f"{source.name}: the axes {axes!r} do not describe {name}, of shape {array.shape}. "
-            "Give a letter per axis: n (trajectory), t (time), x, y (space) and c (channel)."
+            "Give a letter per axis: n (trajectory), t (time), x, y, z (space) and c (channel)."
         )
     decode, marks_gaps = cf.decoder(array)
     dtype = decode(np.zeros(1, array.dtype)).dtype
@@ -107,7 +109,7 @@ def assemble(
         raise InputError(f"{both.pop()} cannot be both a field and an input.")
     fields = tuple(variables[name] for name in chosen)
     sizes = _sizes(source, fields, inputs.values())
-    space = "xy" if sizes["y"] > 1 else "x"
+    space = "".join(axis for axis in "xyz" if sizes[axis] > 1)
     known = {a: x for a, x in coordinates.items() if a in sizes and len(x) == sizes[a]}
     unused = {
         name: f"a {x.kind} of shape {x.shape}, which data.inputs or data.fields can name"
@@ -122,7 +124,7 @@ def assemble(
         if axis not in known and axis in "t" + space
     }
     steps = {axis: x.steps(source.name, axis) for axis, x in known.items() if len(x) > 1}
-    for axis, name in zip("txy", GRID_PARAMETERS, strict=True):
+    for axis, name in zip("txyz", GRID_PARAMETERS, strict=True):
         if axis in steps:
             stated[name] = np.abs(steps[axis]) * (
                 (known[axis].seconds or 1) if axis == "t" else sizes[axis]
@@ -143,7 +145,7 @@ def assemble(
     )
 
 
-GRID_PARAMETERS = ("dt", "length", "width")
+GRID_PARAMETERS = ("dt", "length", "width", "thickness")
 """What the frame step and the domain's sides are called, as inputs."""
 
 
@@ -153,14 +155,15 @@ def _sizes(
     """The length of each axis, on which all arrays must agree."""
     if not fields:
         raise InputError(f"{source.name} holds no field that changes in time.")
-    sizes = {axis: max(x.size(axis) for x in fields) for axis in "ntxy"}
+    sizes = {axis: max(x.size(axis) for x in fields) for axis in "ntxyz"}
     for x in (*fields, *inputs):
         # A forecast's inputs go on after its initial state.
-        axes = "nxy" if source.states and x.name not in (y.name for y in fields) else "ntxy"
+        axes = "nxyz" if source.states and x.name not in (y.name for y in fields) else "ntxyz"
         if any(x.size(axis) not in (1, sizes[axis]) for axis in axes):
             shapes = ", ".join(f"{x.name} {x.shape}" for x in (*fields, *inputs))
             raise InputError(f"{source.name}: these arrays differ in shape: {shapes}.")
-    if sizes["x"] < FEWEST_POINTS or 1 < sizes["y"] < FEWEST_POINTS:
+    used = "xyz" if sizes["z"] > 1 else "xy" if sizes["y"] > 1 else "x"
+    if any(sizes[axis] < FEWEST_POINTS for axis in used):
         raise InputError(
             f"{source.name}: read with the axes {fields[0].axes!r}, shape {fields[0].shape} has "
             f"fewer than {FEWEST_POINTS} points in space. If the order differs, set data.axes."
@@ -172,8 +175,9 @@ def _layout(source: Source, fields: Sequence[Variable], steps: list[np.ndarray |
     """Where the file has no coordinate, an axis runs as it did in the model's own data."""
     axes = max((x.axes for x in fields), key=len)
     stored = [x.dtype.kind == "c" for x in fields for _ in x.channels]
+    order = ["xyz".index(axis) for axis in axes if axis in "xyz"[: len(steps)]]
     layout = Layout(
-        transposed=0 <= axes.find("y") < axes.find("x"),
+        order=() if order == sorted(order) else tuple(order),
         descending=source.like.layout.descending if source.like else (),
         complex=tuple(np.flatnonzero(stored).tolist()),
     )

@@ -256,7 +256,7 @@ def _coordinates(
             own = array.dims[place][0]
             if "not a netCDF variable" in str(own.attrs.get("NAME")):
                 continue
-        if axis in "txy" and own is not None and own.ndim == 1 and own.dtype.kind in "fiu":
+        if axis in "txyz" and own is not None and own.ndim == 1 and own.dtype.kind in "fiu":
             values = cf.decoder(own)[0](np.asarray(own))
             if not (axis in found and _only_counts(values, cf.attributes(own))):
                 found[axis] = Coordinate.of(dim, values, cf.attributes(own))
@@ -277,7 +277,7 @@ def _axes_beside(source: Source, name: str, array: Any, field: Variable) -> list
         known |= {dim: "t" for dim in dims if source.states and cf.axis_of(dim) == "t"}
         extra = [n for dim, n in zip(dims, array.shape, strict=True) if dim not in known]
         axes = "".join(known.get(dim, "c") for dim in dims)
-        fits = max(extra, default=0) <= letters.MOST_CHANNELS and max(map(axes.count, "txy")) < 2
+        fits = max(extra, default=0) <= letters.MOST_CHANNELS and max(map(axes.count, "txyz")) < 2
         return [axes] if fits else []
     for spec in source.like.inputs if source.like else ():
         if (

@@ -18,7 +18,7 @@ from imno_jax.data.formats.common import Source, assemble, variable
 from imno_jax.data.trajectories import Trajectories
 
 FORMAT_VERSION = 2
-CHANNELS = ("tensor", "density", "pressure", "Vx", "Vy")
+CHANNELS = ("tensor", "density", "pressure", "Vx", "Vy", "Vz")
 
 
 def create_layout(

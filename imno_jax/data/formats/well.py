@@ -18,8 +18,6 @@ def read_well(source: Source, file: h5py.File) -> Trajectories:
     dimensions = file["dimensions"]
     names = _names(dimensions.attrs["spatial_dims"])
     space, variables, parameters = "xyz"[: len(names)], {}, {}
-    if len(space) > 2:
-        raise source.refuse_3d("three spatial axes")
     for rank in range(3):
         group = file[f"t{rank}_fields"]
         for name in _names(group.attrs["field_names"]):

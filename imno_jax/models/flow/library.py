@@ -17,6 +17,17 @@ def library(ndim: int, channels: int) -> list[Term]:
     return [Term(c, factors, outer) for factors, outer in forms for c in range(channels)]
 
 
+def other_forms(term: Term) -> list[Term]:
+    """u v_x as part of (u v)_x, or the reverse. They alias differently, as the data's solver did."""
+    operators = [term.outer, *(operator for _, operator in term.factors)]
+    if len(term.factors) != 2 or (axis := "".join(operators)) not in tuple(AXES):
+        return []
+    (a, _), (b, _) = term.factors
+    if not term.outer:
+        return [Term(term.channel, ((a, ""), (b, "")), axis)]
+    return [Term(term.channel, tuple(sorted([(x, ""), (y, axis)]))) for x, y in [(a, b), (b, a)]]
+
+
 def powers(parameters: np.ndarray) -> list[Power]:
     """How a coefficient may depend on (samples, parameters). None divides by a range with 0."""
     varies = np.ptp(parameters, axis=0) > 0

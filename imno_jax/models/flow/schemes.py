@@ -8,6 +8,7 @@ import numpy as np
 from imno_jax.models.flow.fitting import MOST_SUBSTEPS, WORST, Fitted, Linearised, attempt, moved, sizes, solved_with
 from imno_jax.models.flow.samples import ROUNDING, Samples
 from imno_jax.models.flow.solver import Solver, cost
+from imno_jax.pdes.learnt import AXES
 from imno_jax.schema.flow import Flow
 
 SUBSTEPS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 25, 32, 40, 50, 64, 100, 128, 200, MOST_SUBSTEPS)
@@ -27,11 +28,16 @@ def with_enough_substeps(solver: Solver, fit: Fitted, samples: Samples) -> Fitte
     return fit
 
 
+def _has_complex_symbol(flow: Flow) -> bool:
+    operators = [x.factors[0][1] for x in flow.terms if len(x.factors) == 1]
+    return any(sum(map(operator.count, AXES)) % 2 for operator in operators)
+
+
 def converged(solver: Solver, flow: Flow, samples: Samples, tolerance: float) -> Flow:
     """Double the substeps until that changes forecasts by less than `tolerance`."""
     missed = solver.missed(flow, samples)
     while (substeps := 2 * flow.scheme.substeps) <= MOST_SUBSTEPS:
-        finer = attempt(solver, solved_with(flow, substeps=substeps, order=4), samples)
+        finer = attempt(solver, solved_with(flow, substeps=substeps, order=4, real_weights=False), samples)
         if np.median(sizes(finer.missed - missed)) < tolerance:
             break
         flow, missed = finer.flow, finer.missed
@@ -90,8 +96,9 @@ def best_scheme(
         return min([flow, *others], key=merit)
 
     flow = with_best_dealiasing(fit.flow)
-    if any(len(x.factors) > 1 for x in flow.terms):
-        flow = min((with_best_substeps(solved_with(flow, order=n)) for n in (2, 4)), key=merit)
+    if flow.is_nonlinear:
+        kinds = product((2, 4), (False, True)[: 1 + _has_complex_symbol(flow)])
+        flow = min((with_best_substeps(solved_with(flow, order=n, real_weights=x)) for n, x in kinds), key=merit)
         flow = with_best_dealiasing(flow)
         if known[flow][0] - WORTH * math.log(cost(flow)) > math.log(3 * floor):
             flow = with_best_grid(flow)

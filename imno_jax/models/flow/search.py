@@ -2,9 +2,11 @@
 
 import math
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
+from imno_jax.core.arrays import Shape
 from imno_jax.core.errors import counted, describe_shape, percent
 from imno_jax.data.examples import Examples
 from imno_jax.models.flow import samples as sampling
@@ -22,6 +24,7 @@ from imno_jax.models.flow.fitting import (
     uncertainties,
     without_bias,
 )
+from imno_jax.models.flow.library import other_forms
 from imno_jax.models.flow.proposals import Column, columns_of, propose, with_columns
 from imno_jax.models.flow.samples import Samples
 from imno_jax.models.flow.schemes import best_scheme, converged, with_enough_substeps
@@ -66,21 +69,35 @@ def find_flow(
     pool, held_out = (sampling.draw(examples, x) for x in (examples.splits.train, examples.splits.validation))
     solver, shape = Solver(), sampling.coarsest_grid(pool)
     flow = _without_terms(domain, examples, pool, shape)
-    rough = 10 * float(roughness(pool.frames[:, -1], shape).max()) + 1e-5
-    is_rough = roughness(pool.frames[:, 0], shape) > rough
-    smooth = pool[~is_rough] if np.sum(~is_rough) > 1 else pool
-    few = smooth.on_grid(shape).few(NOISY_SEARCH_VALUES if pool.steps > 1 else SEARCH_VALUES)
+    smooth, rough, limit = _smooth(pool, shape)
+    few = smooth.few(NOISY_SEARCH_VALUES if pool.steps > 1 else SEARCH_VALUES)
     flow = _search(solver, flow, few, WORK * min(1, (minutes or 5) / 5))
     if not flow.terms:
         return None, "none; no few terms explain much of a step"
-    flow = _polish(solver, flow, smooth.on_grid(shape))
-    flow = replace(flow, rough=rough if _needs_care(solver, flow, pool[is_rough], rough) else None)
+    flow = _polish(solver, flow, smooth)
+    if not flow.is_nonlinear:  # a linear step is exact, and cheap on any grid
+        flow = solved_with(flow, shape=pool.shape)
+    elif _needs_care(solver, flow, rough):
+        flow = replace(flow, rough=limit)
     flow = _judged(solver, flow, held_out)
     # The linear propagator, which is free in every mode, does all that a linear flow can.
-    is_nonlinear = any(len(term.factors) > 1 for term in flow.terms)
-    if flow.is_supported or (is_nonlinear and flow.explained > 1 - PROMISING):
+    if flow.is_supported or (flow.is_nonlinear and flow.explained > 1 - PROMISING):
         return flow, describe(flow)
     return None, f"none; the best that was found explains {max(0, flow.explained):.0%} of a step"
+
+
+def refit_flow(flow: Flow, examples: Examples) -> Flow:
+    """The same equation, with its coefficients fitted to the training split of other examples."""
+    pool = sampling.draw(examples, examples.splits.train)
+    return _polish(Solver(), flow, _smooth(pool, flow.scheme.shape)[0])
+
+
+def _smooth(pool: Samples, shape: Shape) -> tuple[Samples, Samples, float]:
+    """The samples to fit; those whose start is far rougher than any later frame; and that limit."""
+    limit = 10 * float(roughness(pool.frames[:, -1], shape).max()) + 1e-5
+    is_rough = roughness(pool.frames[:, 0], shape) > limit
+    smooth = pool[~is_rough] if np.sum(~is_rough) > 1 else pool
+    return smooth.on_grid(tuple(map(min, shape, pool.shape))), pool[is_rough], limit
 
 
 def describe(flow: Flow) -> str:
@@ -92,7 +109,7 @@ def describe(flow: Flow) -> str:
     )
 
 
-def _without_terms(domain: Domain, examples: Examples, pool: Samples, shape: tuple[int, ...]) -> Flow:
+def _without_terms(domain: Domain, examples: Examples, pool: Samples, shape: Shape) -> Flow:
     """Equations are simplest about physical zero, unless that is far off, as for kelvin."""
     description, space = examples.description, tuple(range(pool.frames.ndim - 1))
     zeros = -np.divide(description.normalisation.offset, description.normalisation.scale)
@@ -140,7 +157,7 @@ def _search(solver: Solver, flow: Flow, samples: Samples, work: float) -> Flow:
                 return best.flow
             local = linearise(solver, fit, samples)
             fit = improve(solver, fit, samples, local)
-            if fit.misfit < PROMISING * change + 1.5 * floor:
+            if fit.misfit < 3 * PROMISING * change + 1.5 * floor:
                 fit = best_scheme(solver, fit, samples, local, floor)
             log(solver, f"scheme {floor:.1e}", fit)
             if fit.misfit > 0.7 * before.misfit or not has_work_left(fit):
@@ -156,7 +173,8 @@ def _with_new_terms(solver: Solver, fit: Fitted, samples: Samples) -> Fitted:
     """All the proposed terms, with the coefficients of the proposal that forecasts best."""
     missed = np.nan_to_num(fit.missed).reshape(samples.frames[:, 1:].shape)[:, 0].clip(-10, 10)
     proposals = propose(fit.flow, samples, missed)
-    own = {x: 0.0 for changes in proposals for x in changes} | columns_of(fit.flow)
+    twins = [(twin, power) for term, power in columns_of(fit.flow) for twin in other_forms(term)]
+    own = dict.fromkeys(chain(twins, *proposals), 0.0) | columns_of(fit.flow)
     if not own:
         return fit
 
@@ -199,10 +217,12 @@ def _polish(solver: Solver, flow: Flow, pool: Samples) -> Flow:
     return replace(fit.flow, uncertainties=tuple(uncertainties(fit, local, floor).tolist()))
 
 
-def _needs_care(solver: Solver, flow: Flow, rough: Samples, limit: float) -> bool:
+def _needs_care(solver: Solver, flow: Flow, rough: Samples) -> bool:
     """Whether rough states get a graded start. Data whose own solver had none are better without."""
+    if math.prod(flow.scheme.shape) < math.prod(rough.shape):
+        return True
     if not len(rough):
-        return flow.scheme.order == 4
+        return flow.scheme.order == 4 and flow.scheme.substeps > 1
     rough = replace(rough.few(SEARCH_VALUES), frames=rough.few(SEARCH_VALUES).frames[:, :2])
     fine = solved_with(flow, shape=tuple(map(max, flow.scheme.shape, rough.shape)))
     return sizes(solver.missed(fine, rough, graded=True)).mean() < sizes(solver.missed(flow, rough)).mean()

@@ -14,7 +14,7 @@ from jax import Array
 from imno_jax.core.arrays import HostFrames, States
 from imno_jax.models.flow.samples import Samples
 from imno_jax.pdes.learnt import coefficients_at, solve, symbol
-from imno_jax.schema.flow import CONSTANT, Flow, Scheme
+from imno_jax.schema.flow import CONSTANT, Flow
 from imno_jax.spectral import Grid
 
 NUDGE = 1e-7
@@ -54,7 +54,7 @@ class Solver:
         scheme, terms = flow.scheme, flow.distinct_terms
         form = replace(  # all that a compiled program depends on
             flow,
-            scheme=Scheme(scheme.shape, scheme.order, scheme.substeps if graded else 0),
+            scheme=replace(scheme, substeps=scheme.substeps if graded else 0, dealiasing=(0, 0)),
             terms=terms,
             powers=(CONSTANT,) * len(terms),
             coefficients=(),

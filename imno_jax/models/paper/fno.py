@@ -16,7 +16,7 @@ HEAD_WIDTH = 128
 
 def paper_size(domain: Domain) -> dict[str, Any]:
     """The IMNO paper's width and modes."""
-    width, modes = (64, 24) if domain.ndim == 1 else (20, 12)
+    width, modes = {1: (64, 24), 2: (20, 12), 3: (20, 6)}[domain.ndim]
     return {"width": width, "modes": min(modes, Modes.most(domain.periodic_shape))}
 
 

@@ -59,17 +59,18 @@ class FNOPlus(Model):
 
     @classmethod
     def defaults(cls, domain: Domain) -> dict[str, Any]:
-        width, modes, radius = (32, 24, 12) if domain.ndim == 1 else (16, 8, 2)
+        width, modes, radius = {1: (32, 24, 12), 2: (16, 8, 2), 3: (12, 4, 1)}[domain.ndim]
         if domain.walled:  # a whitened stencil would magnify errors at the mirror's kink
             radius = 0
         most = Modes.most(domain.periodic_shape)
         sizes = {"width": width, "modes": min(modes, most), "radius": min(radius, most // 4)}
-        warp = domain.ndim > 1 and domain.misfit > WARP_MISFIT  # a line's stencil reads far enough
+        # A line's stencil reads far enough, and in 3D a warp would read 64 points for each.
+        warp = domain.ndim == 2 and domain.misfit > WARP_MISFIT
         return sizes | {"layers": 4, "activation": "gated", "warp": warp, "without": ()}
 
     @classmethod
     def measured(cls, domain: Domain, examples: Examples) -> Domain:
-        if domain.ndim == 1:  # the misfit only decides the warp
+        if domain.ndim != 2:  # the misfit only decides the warp
             return domain
         misfit = stages.fit_propagator(cls(domain), examples, most_pairs=256)[1]
         return replace(domain, misfit=float(misfit.max()))

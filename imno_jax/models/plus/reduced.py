@@ -38,7 +38,7 @@ class ManifoldSettings(Model):
 
     @classmethod
     def defaults(cls, domain: Domain) -> dict[str, Any]:
-        encoder, decoder = (cls.encoder_modes, cls.decoder_modes) if domain.ndim == 1 else (3, 5)
+        encoder, decoder = {1: (cls.encoder_modes, cls.decoder_modes), 2: (3, 5), 3: (2, 3)}[domain.ndim]
         most = Modes.most(domain.periodic_shape)
         modes = {"encoder_modes": min(encoder, most), "decoder_modes": min(decoder, most)}
         others = ("latent", "dynamics", "integrator", "substeps")
