@@ -60,10 +60,10 @@ class System:
 
 
 def _ginzburg_landau(b, c):
-    real = {"u_real": 1, "u_real_xx": 1, "u_imag_xx": -b}
-    real |= {"u_real³": -1, "u_real u_imag²": -1, "u_real² u_imag": c, "u_imag³": c}
-    imaginary = {"u_imag": 1, "u_imag_xx": 1, "u_real_xx": b}
-    imaginary |= {"u_imag³": -1, "u_real² u_imag": -1, "u_real u_imag²": -c, "u_real³": -c}
+    real = {"Re u": 1, "Re u_xx": 1, "Im u_xx": -b}
+    real |= {"Re u³": -1, "Re u Im u²": -1, "Re u² Im u": c, "Im u³": c}
+    imaginary = {"Im u": 1, "Im u_xx": 1, "Re u_xx": b}
+    imaginary |= {"Im u³": -1, "Re u² Im u": -1, "Re u Im u²": -c, "Re u³": -c}
     return System(
         (256,), 50.0, 0.1, 20,
         lambda k2: [1 - (1 + 1j * b) * k2],

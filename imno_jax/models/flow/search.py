@@ -133,12 +133,14 @@ def _search(solver: Solver, flow: Flow, samples: Samples, work: float) -> Flow:
     log(solver, "start", fit)
 
     def has_work_left(fit: Fitted) -> bool:
-        return solver.work < work * np.clip(PROMISING * change / fit.misfit, 1, 10)
+        """Promise earns more, until there is little left to gain."""
+        left = fit.misfit / change
+        return solver.work < work * (2 if left < SUPPORTED else np.clip(PROMISING / left, 1, 10))
 
     for _ in range(MOST_ROUNDS):
         fit = _with_new_terms(solver, fit, samples)
         log(solver, "new", fit)
-        if not fit.flow.terms:
+        if not fit.flow.terms or (fit.misfit > 3 * PROMISING * change and not has_work_left(fit)):
             break
         for _ in range(MOST_ITERATIONS):
             before, fit = fit.misfit, with_enough_substeps(solver, fit, samples)
@@ -146,7 +148,7 @@ def _search(solver: Solver, flow: Flow, samples: Samples, work: float) -> Flow:
             log(solver, "lm", fit)
             if fit.misfit > 0.95 * before or fit.misfit < EXACT or not has_work_left(fit):
                 break
-        if not has_work_left(fit):
+        if fit.misfit > 0.1 * PROMISING * change and not has_work_left(fit):
             return min(best, fit, key=lambda x: x.misfit).flow
         floor = noise_floor(solver, fit.flow, samples)
         for _ in range(3):
