@@ -16,7 +16,8 @@ from imno_jax.training.problem import examine
 ROOT = Path(__file__).parent.parent
 TINY = {"width": 8, "modes": 6, "layers": 1, "windows": 1, "optimizer": "adam", "validations": 2}
 SMALL = TINY | {"radius": 1, "latent": 4, "encoder_modes": 3, "decoder_modes": 3, "long_run": 0}
-"""For the default model."""
+SMALL |= {"without": "flow", "symmetric": (), "mirrored": False}
+"""For the default model's network, with no trials."""
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=12, database=None)
 settings.load_profile("seeded")
@@ -145,6 +146,14 @@ def ks_run(scratch):
     workdir = scratch / "ks"
     small = {"width": 16, "modes": 12, "layers": 2, "radius": 1, "samples": 200, "frames": 11}
     imno_jax.fit(
-        "ks_4pi", workdir, steps=400, windows=1, validations=3, manifold={"steps": 100}, **small
+        "ks_4pi",
+        workdir,
+        without="flow",
+        mirrored=False,
+        steps=400,
+        windows=1,
+        validations=3,
+        manifold={"steps": 100},
+        **small,
     )
     return workdir

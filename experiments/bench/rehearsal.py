@@ -1,6 +1,6 @@
 """A training run that is set up and compiled once, and can then be made at any length."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 

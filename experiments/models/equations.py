@@ -44,7 +44,11 @@ class System:
             return self.outer(k2) * fft.fftn(np.asarray(self.nonlinear(*u)), axes=space)
 
         first = np.asarray(self.initial(noise))
-        half, v, out = np.exp(h / 2 * np.asarray(self.linear(k2)))[:, None], fft.fftn(first, axes=space), []
+        half, v, out = (
+            np.exp(h / 2 * np.asarray(self.linear(k2)))[:, None],
+            fft.fftn(first, axes=space),
+            [],
+        )
         for _ in range(frames):
             out.append(fft.ifftn(v, axes=space))
             for _ in range(self.substeps):

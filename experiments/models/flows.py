@@ -55,7 +55,9 @@ def single_run(name, folder):
 def noisy(folder):
     model, facts = fitted(folder / "noisy.npy")
     clean = np.load(folder / "noisy_test.npz")["clean"][..., None]
-    return facts | {"rel_l2": error_on(model, np.vstack([clean[:, t : t + 21] for t in (0, 40, 80)]))}
+    return facts | {
+        "rel_l2": error_on(model, np.vstack([clean[:, t : t + 21] for t in (0, 40, 80)]))
+    }
 
 
 def sweep(case, _):
@@ -96,7 +98,10 @@ def inexpressible(name, _):
     data, settings = {
         "saturating": lambda: (SYSTEMS["saturating"].runs(20), {}),
         "under_resolved": lambda: ("kolmogorov_turbulent", {"samples": 20, "space_stride": 2}),
-        "white_noise": lambda: (np.random.default_rng(0).normal(size=(5, 100, 64)), {"periodic": 0}),
+        "white_noise": lambda: (
+            np.random.default_rng(0).normal(size=(5, 100, 64)),
+            {"periodic": 0},
+        ),
         "burgers_sharp": lambda: ("burgers_sharp", {"samples": 100}),
     }[name]()
     model, facts = fitted(data, steps=1000, **settings)

@@ -75,7 +75,9 @@ def write_report(
 def _equation(model: Surrogate) -> Iterator[str]:
     if model.card.equation:
         yield "<h2>Equation</h2>"
-        yield from (f"<p><code>{html.escape(x)}</code></p>" for x in model.card.equation.splitlines())
+        yield from (
+            f"<p><code>{html.escape(x)}</code></p>" for x in model.card.equation.splitlines()
+        )
         yield f"<p>It has {html.escape((model.card.findings or {}).get('Flow', ''))}.</p>"
 
 
@@ -140,7 +142,9 @@ def _examples(model: Surrogate, data: Trajectories, test: Mapping[str, Any]) -> 
             fields = {name: shown[name][..., channel] for name in ("truth", "forecast")}
             if data.ndim == 1:
                 yield _figure(pictures.profiles(fields, moments, label, lengths, labels))
-            yield _image(pictures.animation(pictures.sliced(fields)), "gif", f"An animation of {label}.")
+            yield _image(
+                pictures.animation(pictures.sliced(fields)), "gif", f"An animation of {label}."
+            )
 
 
 def _statistics(model: Surrogate, data: Trajectories, splits: Splits) -> Iterator[str]:

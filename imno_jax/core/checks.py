@@ -1,13 +1,22 @@
 """Checks on the arrays and sizes that users pass to solvers and models."""
 
+import math
 import os
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
 from imno_jax.core.errors import InputError, counted
+
+SURELY_FITS = 2**27
+GROUP_FILES = {
+    "": ("sys/fs/cgroup", "memory.max"),
+    "memory": ("sys/fs/cgroup/memory", "memory.limit_in_bytes"),
+}
+"""Where each version of Linux's control groups states a limit."""
 
 
 def is_traced(*values: Any) -> bool:
@@ -48,11 +57,30 @@ def check_steps(steps: int, bytes_per_frame: int = 0, every: int = 1) -> None:
     check_memory(2 * (steps // every + 1) * bytes_per_frame, f"A trajectory of {steps:,} steps")
 
 
-def check_memory(size: float, what: str) -> None:
+def check_memory(size: float, what: str, on_device: bool = False) -> None:
     """Refuse at once what the operating system would kill later."""
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    limits = {"this machine has": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")}
+    if size > SURELY_FITS:
+        limits["this container or job may use"] = container_limit()
+        if on_device and (device := jax.local_devices()[0].memory_stats()):
+            limits["the device has"] = device.get("bytes_limit", math.inf)
+    holder, memory = min(limits.items(), key=lambda item: item[1])
     if size > memory:
         raise InputError(
-            f"{what} needs about {size / 1e9:,.0f} GB of memory, "
-            f"and this machine has {memory / 1e9:,.0f} GB."
+            f"{what} needs about {size / 1e9:,.1f} GB of memory, and {holder} "
+            f"{memory / 1e9:,.1f} GB."
         )
+
+
+def container_limit(root: Path = Path("/")) -> float:
+    """The least of the memory limits of this process's control groups, in bytes."""
+    groups, limits = root / "proc/self/cgroup", [math.inf]
+    for line in groups.read_text().splitlines() if groups.exists() else ():
+        _, controllers, path = line.split(":", 2)
+        if controllers in GROUP_FILES:
+            folder, name = GROUP_FILES[controllers]
+            for group in (Path(path), *Path(path).parents):
+                file = root / folder / group.relative_to("/") / name
+                if file.exists() and (text := file.read_text().strip()).isdigit():
+                    limits.append(int(text))
+    return min(limits)

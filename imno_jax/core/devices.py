@@ -98,6 +98,13 @@ def gather(value: np.ndarray | bool) -> np.ndarray:
     return np.asarray(multihost_utils.process_allgather(np.asarray(value)))
 
 
+def from_first_process(tree: PyTree) -> PyTree:
+    """Processes may round differently, and training would drive their weights apart."""
+    if jax.process_count() == 1:
+        return tree
+    return jax.device_get(multihost_utils.broadcast_one_to_all(tree))
+
+
 def device_mesh() -> Mesh:
     """Every device of every process, along one axis."""
     return Mesh(np.array(jax.devices()), ("batch",))

@@ -50,7 +50,7 @@ class Examples:
     def reflected(self, frames: HostFrames, index: int) -> HostFrames:
         """A channel that changes sign does so about its physical zero."""
         axis, signs = self.reflections[index]
-        zeros = self.description.normalisation.apply(np.zeros(len(signs), frames.dtype))
+        zeros = self.description.normalisation.zeros.astype(frames.dtype)
         flipped = np.flip(frames, 2 + axis)
         return np.where(np.array(signs) < 0, 2 * zeros - flipped, flipped)
 
@@ -62,7 +62,9 @@ class Examples:
         return resample(frames, self.shape, first_axis=2).astype(np.float32, copy=False)
 
     def inputs(self, windows: Windows, length: int) -> ByKind:
-        inputs = inputs_to_network(self.description, self.data.read_inputs(self._original(windows), length))
+        inputs = inputs_to_network(
+            self.description, self.data.read_inputs(self._original(windows), length)
+        )
         return {
             kind: (resample(x, self.shape, first_axis=2) if kind in IN_SPACE else x).astype(
                 np.float32

@@ -12,6 +12,7 @@ from imno_jax.data.trajectories import Trajectories, Windows
 NAMES = ("train", "validation", "test")
 LONGEST_SCORED_WHOLE = 200
 HORIZON_WHEN_LONG = 20
+FORECAST_VALUES = 20 * 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,7 +123,12 @@ def scoring_horizon(data: Trajectories, part: Split, requested: int | None) -> i
     if requested is not None and requested > longest:
         raise InputError(f"data.horizon is {requested}, but trajectories have {longest} steps.")
     default = data.horizon or (shortest if shortest <= LONGEST_SCORED_WHOLE else HORIZON_WHEN_LONG)
-    return requested or min(default, shortest)
+    return requested or min(default, shortest, _longest_forecast(data))
+
+
+def _longest_forecast(data: Trajectories) -> int:
+    """On a large grid, a forecast is scored over as many steps as can be held at once."""
+    return max(1, FORECAST_VALUES // data.frame_values)
 
 
 def split_at_random(count: int, seed: int) -> list[np.ndarray]:
@@ -183,7 +189,7 @@ def _as_given(data: Trajectories, seed: int, originals: np.ndarray) -> tuple[lis
 def _in_time(data: Trajectories, horizon: int | None) -> Splits:
     """The last two tenths of each run are held out, with gaps. A short run only trains."""
     frames, runs = data.lengths, np.arange(data.count)
-    horizon = horizon or max(1, min(HORIZON_WHEN_LONG, data.frames // 8))
+    horizon = horizon or max(1, min(HORIZON_WHEN_LONG, data.frames // 8, _longest_forecast(data)))
     held, gap = np.maximum(frames // 10, horizon + 1), np.clip(frames // 20, 1, horizon)
     end = frames - 2 * (held + gap)
     long = end >= 2

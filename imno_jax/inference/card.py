@@ -86,7 +86,9 @@ class Card:
 
 
 def as_table(rows: Mapping[str, str]) -> str:
-    return "\n".join(f"{key:<13} {value}".replace("\n", "\n" + 14 * " ") for key, value in rows.items() if value)
+    return "\n".join(
+        f"{key:<13} {value}".replace("\n", "\n" + 14 * " ") for key, value in rows.items() if value
+    )
 
 
 def source_commit() -> str | None:

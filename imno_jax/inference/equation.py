@@ -100,7 +100,9 @@ def _term(flow: Flow, description: Description, term: Term) -> str:
         waves = zip(term.wave, _lengths(description), AXES, strict=False)
         angle = " + ".join(f"{2 * math.pi * k / n:.6g} {axis}" for k, n, axis in waves if k)
         return f"{'sin' if term.sine else 'cos'}({angle.replace('+ -', '- ')})"
-    names = Counter(_applied(op, description.channels[c], description.ndim) for c, op in term.factors)
+    names = Counter(
+        _applied(op, description.channels[c], description.ndim) for c, op in term.factors
+    )
     product = " ".join(_raised(*x) for x in names.items())
     return _applied(term.outer, f"({product})", description.ndim) if term.outer else product
 
@@ -108,5 +110,7 @@ def _term(flow: Flow, description: Description, term: Term) -> str:
 def _number(value: float, uncertainty: float) -> str:
     """With the digits that the uncertainty allows, and at most seven."""
     uncertainty = max(uncertainty, 1e-6 * value, 1e-300)
-    digits = max(1, math.floor(math.log10(value + 1e-300)) - math.floor(math.log10(uncertainty)) + 1)
-    return f"({value:#.{digits}g} ± {uncertainty:.1g})".replace(". ", " ").replace(".e", "e")
+    exponent = 0 if 1e-3 <= value < 1e6 else math.floor(math.log10(value + uncertainty))
+    value, uncertainty = value / 10**exponent, uncertainty / 10**exponent
+    decimals = max(0, -math.floor(math.log10(1.05 * uncertainty)))
+    return f"({value:.{decimals}f} ± {uncertainty:.{decimals}f})" + f"e{exponent}" * bool(exponent)

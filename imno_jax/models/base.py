@@ -122,7 +122,7 @@ class Model(nn.Module):
     def learn_flow(
         cls, domain: Domain, settings: Mapping[str, Any], examples: Examples, minutes: float | None
     ) -> tuple[Flow | None, str]:
-        """An equation of the data for `domain.flow`, if this model can use one, and the evidence."""
+        """An equation for `domain.flow`, if this model can use one, and the evidence."""
         return None, ""
 
     @classmethod

@@ -13,7 +13,9 @@ from imno_jax.pdes.equation import Equation
 from imno_jax.pdes.phi import identity_like, matrix_phi_functions, matrix_product, phi_functions
 
 
-def etdrk(equation: Equation, h: float | Array, order: int = 4, real_weights: bool = False) -> Callable[..., Spectrum]:
+def etdrk(
+    equation: Equation, h: float | Array, order: int = 4, real_weights: bool = False
+) -> Callable[..., Spectrum]:
     """The function that takes one time step of size h, from a spectrum at the time t.
 
     `real_weights` imitates another solver's error. See `Scheme`.

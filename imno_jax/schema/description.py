@@ -25,6 +25,11 @@ class Normalisation:
     offset: tuple[float, ...]
     scale: tuple[float, ...]
 
+    @property
+    def zeros(self) -> np.ndarray:
+        """Where each channel's physical zero lies."""
+        return -np.divide(self.offset, self.scale)
+
     def apply(self, u: Any) -> Any:
         """In JAX's precision. The offset goes before the cast, so that it costs no digits."""
         u = (u - np.asarray(self.offset, u.dtype)) / np.asarray(self.scale, u.dtype)

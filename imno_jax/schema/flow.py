@@ -59,7 +59,6 @@ class Flow:
         parameter_origins: The same for each parameter.
         conserved: The channels whose mean is held.
         rough: A state with more than this RMS in its finest scales gets a graded start.
-        explained: The share of the change in a step that it explains, on held-out frames.
         is_supported: Whether held-out frames support it as the equation of the data.
     """
 
@@ -73,7 +72,6 @@ class Flow:
     coefficients: tuple[float, ...] = ()
     rough: float | None = None
     uncertainties: tuple[float, ...] = field(default=(), compare=False)
-    explained: float = field(default=0.0, compare=False)
     is_supported: bool = field(default=False, compare=False)
 
     @property

@@ -17,7 +17,7 @@ from imno_jax.schema.domain import Domain
 
 WORK = {1: 3.0e13, 2: 1.5e14, 3: 1.5e14}
 """Floating-point operations in a default run, by dimension: in 1D, what two cores do in about six
-minutes. Time itself is no limit unless `minutes` is set, so a run gives the same result anywhere."""
+minutes. Unless `minutes` is set, time is no limit, so a run gives the same result anywhere."""
 WORK_PER_MINUTE = 3e12
 """A first guess at what `minutes` allows, which sets the length of the trials."""
 PATIENCE = 3
@@ -44,7 +44,7 @@ class Phase:
 
 @dataclass(frozen=True)
 class Plan:
-    """`config` has a value for all that the user left open. More than `useful` updates gain little."""
+    """`config` has a value for all that was left open. Over `useful` updates gain little."""
 
     config: TrainConfig
     steps: int
@@ -85,7 +85,9 @@ def make_plan(network: Model, splits: Splits, config: TrainConfig) -> Plan:
         40 * (width if isinstance(width, int) else 64) + 3 * max(windows) * domain.channels
     )
     check_memory(
-        4 * config.seeds * (batch * values + 12 * weights), "Training with this batch and model"
+        4 * config.seeds * (batch * values + 12 * weights),
+        "Training with this batch and model",
+        on_device=True,
     )
     work = [
         (3.5 * per_frame * batch + WORK_PER_FRAME) * w + WORK_PER_WEIGHT * weights for w in windows
@@ -108,10 +110,16 @@ def make_plan(network: Model, splits: Splits, config: TrainConfig) -> Plan:
         "shares": shares,
         "first_frame": first_frame,
         "early": early,
-        "patience": (0 if config.steps else PATIENCE) if config.patience is None else config.patience,
+        "patience": (0 if config.steps else PATIENCE)
+        if config.patience is None
+        else config.patience,
     }
     return Plan(
-        replace(config, steps=steps, batch=batch, long_run=long_run, **chosen), steps, batch, phases, useful
+        replace(config, steps=steps, batch=batch, long_run=long_run, **chosen),
+        steps,
+        batch,
+        phases,
+        useful,
     )
 
 

@@ -134,7 +134,7 @@ def candidates(
 
 
 def _symmetries(problem: Problem, config: DataConfig) -> dict[str, Domain]:
-    """The domain with the symmetries that the data may have, the most first, which keeps the flow."""
+    """The domain with each set of likely symmetries. The largest is first, and has the flow."""
     domain = problem.domain
     found = {"": domain}
     if domain.walled or domain.masked or domain.held_points:
@@ -145,9 +145,15 @@ def _symmetries(problem: Problem, config: DataConfig) -> dict[str, Domain]:
         found = {"with shift symmetry": domain} | found
     is_scarce = problem.splits.train.steps.sum() < PLENTY_OF_STEPS
     is_wanted = is_scarce if config.mirrored is None else config.mirrored
-    if is_wanted and domain.autonomous and (mirrors := find_reflections(problem.examples, domain.symmetric)):
+    if (
+        is_wanted
+        and domain.autonomous
+        and (mirrors := find_reflections(problem.examples, domain.symmetric))
+    ):
         found = {"with shift and mirror symmetry": replace(domain, reflections=mirrors)} | found
-    return {name: replace(x, flow=None) if index else x for index, (name, x) in enumerate(found.items())}
+    return {
+        name: replace(x, flow=None) if index else x for index, (name, x) in enumerate(found.items())
+    }
 
 
 def _unforced_axes(domain: Domain) -> tuple[int, ...]:
@@ -206,7 +212,9 @@ def adopt(problem: Problem, start: Surrogate) -> tuple[Problem, Model]:
         raise InputError("These data have walls or a mask, and the model to start from has not.")
     held_points = domain.held_points and found.held_points
     kept = tuple(channel for channel in domain.conserved if channel in found.conserved)
-    network = start.network.clone(domain=replace(domain, conserved=kept, held_points=held_points, reflections=()))
+    network = start.network.clone(
+        domain=replace(domain, conserved=kept, held_points=held_points, reflections=())
+    )
     ranges = {x.name: x for x in new.inputs}
     inputs = (
         replace(x, low=min(x.low, ranges[x.name].low), high=max(x.high, ranges[x.name].high))

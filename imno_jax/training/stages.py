@@ -13,7 +13,7 @@ from flax.traverse_util import flatten_dict
 
 from imno_jax.core.arrays import PyTree
 from imno_jax.core.config import Config, TrainConfig
-from imno_jax.core.devices import announce, put
+from imno_jax.core.devices import announce, from_first_process, put
 from imno_jax.core.errors import DivergenceError
 from imno_jax.data.examples import Examples
 from imno_jax.models.base import Model, weight_label
@@ -118,7 +118,8 @@ def run_stages(job: Job, state: State, save: Save, stages: list[Stage] | None = 
 def _fit(job: Job, stage: Fit, state: State) -> State:
     started, done = time.monotonic(), state.progress
     each = [stage.fit(job.data, of_seed(state.params, index)) for index in range(len(job.seeds))]
-    return State(stacked(each), replace(done, seconds=done.seconds + time.monotonic() - started))
+    params = from_first_process(stacked(each))
+    return State(params, replace(done, seconds=done.seconds + time.monotonic() - started))
 
 
 def _descend(job: Job, stage: Descent, state: State, save: Save) -> State:

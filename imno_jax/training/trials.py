@@ -27,9 +27,11 @@ EXACT = 5e-5
 """After a trial with an error this small, the others could gain nothing that matters."""
 EXPLAINED = 2e-3
 """The same for an equation alone. What it leaves is rounding, which chaos magnifies, or noise."""
+MIRROR_GAIN = 1.5
+"""Mirror images guard against overfitting, which a short trial hardly shows."""
 TIMED_STEPS = 30
 TRAINING_SHARE = 0.75
-"""Of the time that is left. The rest is for compilation, validation, the manifold and the report."""
+"""Of the time that is left. The rest is for compiling, scoring, the manifold and the report."""
 
 
 class Choice(NamedTuple):
@@ -86,8 +88,10 @@ def steps_within(job: Job, state: State, deadline: float) -> int:
 
 
 def _margin(network: Model) -> float:
-    """The share of another's error that it has to reach. A full run gains less from a fast start."""
-    return CLEAR_GAIN if network.starts_fast else 1.0
+    """The share of another's error that it must reach. A fast start gains less in a full run."""
+    return (CLEAR_GAIN if network.starts_fast else 1) * (
+        MIRROR_GAIN if network.domain.reflections else 1
+    )
 
 
 def _enough(job: Job) -> float:
@@ -100,7 +104,9 @@ def _repays_a_trial(job: Job, leader: Model) -> bool:
     """Each trial has to be compiled. A refinement repays that only in a long run, on the leader."""
     if job.network.starts_fast and not job.network.domain.flow:
         own, other = job.network.domain, leader.domain
-        is_alike = all(getattr(own, x) == getattr(other, x) for x in ("symmetric", "reflections", "history"))
+        is_alike = all(
+            getattr(own, x) == getattr(other, x) for x in ("symmetric", "reflections", "history")
+        )
         return is_alike and job.plan.steps >= SHORTEST_REFINED
     return job.plan.steps >= 2 * FEWEST_STEPS
 

@@ -17,6 +17,7 @@ from imno_jax.models.bound import follows_growth
 from imno_jax.training.state import State, of_seed
 
 VALIDATION_VALUES = 2**20
+LARGE_GRID_VALUES = 2**25
 FEWEST_FORECASTS = 8
 ENOUGH_FORECASTS = 64
 LONG_RUN_POINTS = 2**12
@@ -25,10 +26,8 @@ LONG_RUN_POINTS = 2**12
 def validation_windows(examples: Examples, most_values: int) -> Windows:
     """Whole forecasts. Where the split holds few of them end to end, they overlap."""
     part, horizon = examples.splits.validation, examples.splits.horizon
-    most = max(
-        FEWEST_FORECASTS,
-        most_values // (horizon * math.prod(examples.shape) * len(examples.data.channels)),
-    )
+    size = horizon * math.prod(examples.shape) * len(examples.data.channels)
+    most = max(min(FEWEST_FORECASTS, LARGE_GRID_VALUES // size), most_values // size)
     windows = part.tile(horizon)
     if len(windows) < ENOUGH_FORECASTS:
         windows = subsample(part.tile(horizon, 1), ENOUGH_FORECASTS)

@@ -112,7 +112,9 @@ def _jobs(
     """A job for each form of the model that is worth a trial."""
     settings, flow, history = config.model.chosen | dict(own.options), None, 1
     if issubclass(own.model, Model):
-        flow, evidence = own.model.learn_flow(problem.domain, settings, problem.examples, config.train.minutes)
+        flow, evidence = own.model.learn_flow(
+            problem.domain, settings, problem.examples, config.train.minutes
+        )
         note("Flow", evidence)
     if not (config.data.history or (flow and flow.is_supported)):
         history, evidence = likely_history(problem)
@@ -163,7 +165,9 @@ def resume(problem: Problem, earlier: Earlier, own: Own) -> Built:
 
 
 def _job(problem: Problem, network: Model, config: Config, own: Own) -> Job:
-    return Job(problem, network, config, _long_runs(problem, network, config), own.loss, own.optimizer)
+    return Job(
+        problem, network, config, _long_runs(problem, network, config), own.loss, own.optimizer
+    )
 
 
 def _long_runs(problem: Problem, network: Model, config: Config) -> Examples | None:

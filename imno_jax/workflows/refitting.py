@@ -26,7 +26,9 @@ def refitted(job: Job, model: Surrogate) -> Surrogate:
         return model
     if is_trained and steps < FEWEST_STEPS:
         return model
-    problem = replace(problem, all_splits=replace(problem.all_splits, train=Split.whole(problem.data)))
+    problem = replace(
+        problem, all_splits=replace(problem.all_splits, train=Split.whole(problem.data))
+    )
     if flow and not is_trained:
         flow = refit_flow(flow, problem.examples)
         network = network.clone(domain=replace(network.domain, flow=flow))
@@ -38,4 +40,6 @@ def refitted(job: Job, model: Surrogate) -> Surrogate:
     model = replace(model, network=network, params=jax.device_put(of_seed(state.params, 0)))
     words = "after it was scored, it also learnt from the validation and test frames (train.refit)"
     findings = {**(model.card.findings or {}), "Refitted": words}
-    return replace(model, card=replace(model.card, findings=findings, equation=model.equation or ""))
+    return replace(
+        model, card=replace(model.card, findings=findings, equation=model.equation or "")
+    )

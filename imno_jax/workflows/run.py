@@ -116,7 +116,13 @@ def _save(folder: Workdir | None, built: Built, state: State) -> None:
             curves.write_curves(folder.path, state.progress.history)
 
 
-def _write(folder: Workdir, built: Built, models: list[Surrogate], scored: Surrogate, results: dict[str, Any]) -> None:
+def _write(
+    folder: Workdir,
+    built: Built,
+    models: list[Surrogate],
+    scored: Surrogate,
+    results: dict[str, Any],
+) -> None:
     """The report shows the `scored` model, which has not seen the test frames."""
     from imno_jax.analysis.report import write_report  # Matplotlib is slow to import
 
@@ -124,6 +130,4 @@ def _write(folder: Workdir, built: Built, models: list[Surrogate], scored: Surro
     for model in models if len(models) > 1 else []:
         model.save(folder.path / f"seed{model.config['train']['seed']}.npz")
     write_json(folder.metrics, results)
-    write_report(
-        folder.report, scored, built.job.problem.data, built.job.problem.splits, results
-    )
+    write_report(folder.report, scored, built.job.problem.data, built.job.problem.splits, results)

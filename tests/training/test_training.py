@@ -338,3 +338,20 @@ def test_a_test_split_that_has_moved_is_not_scored(tmp_path):
     np.save(tmp_path / "u.npy", WAVES[::-1])
     with pytest.raises(InputError, match="has changed since training"):
         imno_jax.evaluate(model)
+
+
+def test_minutes_become_a_number_of_updates_that_a_resume_keeps(tmp_path, monkeypatch):
+    settings = {key: x for key, x in QUICK.items() if key != "steps"} | {"minutes": 10}
+    monkeypatch.setattr("imno_jax.workflows.building.steps_within", lambda *_: 37)
+    assert imno_jax.fit(WAVES, tmp_path, **settings).config["train"]["steps"] == 37
+    (tmp_path / "metrics.json").unlink()
+    monkeypatch.setattr("imno_jax.workflows.building.steps_within", lambda *_: 99)
+    imno_jax.fit(WAVES, tmp_path, **settings)
+    assert metrics(tmp_path)["updates"] == 37
+    monkeypatch.undo()
+    assert imno_jax.fit(WAVES, **settings | {"minutes": 1e-6}).config["train"]["steps"] == 30
+
+
+def test_training_stops_once_validations_bring_nothing(tmp_path):
+    imno_jax.fit(WAVES, tmp_path, **QUICK | {"rate": 1e-30, "validations": 8, "patience": 2})
+    assert [row["step"] for row in metrics(tmp_path)["history"]] == [5, 10, 15]

@@ -11,6 +11,7 @@ from conftest import SMALL, TINY, distance, drifting_waves, examined, flags, rea
 import imno_jax
 from imno_jax import Config, InputError
 from imno_jax.cli import split_settings
+from imno_jax.core import checks
 from imno_jax.models.plus.imno_plus import IMNOLocal, IMNOPlus
 from imno_jax.training.plan import make_plan
 from imno_jax.training.problem import candidates
@@ -220,3 +221,18 @@ def test_predict_thins_a_file_as_training_did_and_keeps_each_runs_own_times(imno
     assert xr.load_dataset(
         tmp_path / "out.nc", decode_timedelta=False
     ).lead_time.values.tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("line", "file"),
+    [("0::/job/step", "job/memory.max"), ("4:memory:/job/step", "memory/memory.limit_in_bytes")],
+)
+def test_a_containers_memory_limit_counts(line, file, tmp_path, monkeypatch):
+    files = {"proc/self/cgroup": f"3:cpu:/\n{line}", f"sys/fs/cgroup/{file}": "500000000\n"}
+    for name, text in (files | {"sys/fs/cgroup/job/step/memory.max": "max\n"}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    limit = checks.container_limit(tmp_path)
+    monkeypatch.setattr(checks, "container_limit", lambda: limit)
+    with pytest.raises(InputError, match=r"container or job may use 0\.5 GB"):
+        imno_jax.load("burgers").rollout(np.zeros((1, 256, 1), "f"), 400_000)

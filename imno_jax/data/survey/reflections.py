@@ -31,7 +31,9 @@ def find_reflections(examples: Examples, axes: tuple[int, ...]) -> tuple[Reflect
     for axis in axes:
         own, (x, y) = _regression(steps, axis), _regression(others, axis)
 
-        def error(*parts: tuple[np.ndarray, np.ndarray], x: np.ndarray = x, y: np.ndarray = y) -> float:
+        def error(
+            *parts: tuple[np.ndarray, np.ndarray], x: np.ndarray = x, y: np.ndarray = y
+        ) -> float:
             features, changes = map(np.concatenate, zip(*parts, strict=True))
             gram = features.T @ features + 1e-9 * len(features) * np.eye(features.shape[1])
             return float(np.std(y - x @ np.linalg.solve(gram, features.T @ changes)))

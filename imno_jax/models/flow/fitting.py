@@ -19,6 +19,7 @@ WORST = 10.0
 """What a forecast that blows up counts for, in normalised units."""
 MOST_SUBSTEPS = 256
 MOST_ROWS = 2**15
+MOST_ENTRIES = 2**23
 DAMPINGS = (0.0, 1e-8, 1e-6, 1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0)
 PRICE = math.log(1.2)
 """A term has to remove this much of the squared misfit that noise does not account for."""
@@ -74,19 +75,23 @@ class Linearised:
         return self.slopes.reshape(len(self.columns), -1).T
 
 
-def linearise(solver: Solver, fit: Fitted, samples: Samples, every_power: bool = False) -> Linearised:
+def linearise(
+    solver: Solver, fit: Fitted, samples: Samples, every_power: bool = False
+) -> Linearised:
     """With `every_power`, also for the powers of the parameters that the flow's terms lack."""
     flow, errors = fit.flow, sizes(fit.missed)
-    count = fit.missed.shape[1]
-    values = np.sort(np.random.default_rng(0).permutation(count)[: MOST_ROWS // len(samples)])
+    parameters, columns = samples.parameters - flow.parameter_origins, list(columns_of(flow))
+    if every_power:
+        columns = [(term, power) for term in flow.distinct_terms for power in powers(parameters)]
+    rows = MOST_ENTRIES // len(columns) if samples.is_noisy else MOST_ROWS  # noise needs them all
+    values = np.random.default_rng(0).permutation(fit.missed.shape[1])[: rows // len(samples) + 1]
     slopes = solver.jacobian(flow, samples)[..., values]
     is_sound = (errors < WORST) & np.isfinite(slopes).all(axis=(0, 2))
     weights = is_sound / np.sqrt(np.maximum(errors, np.median(errors) / 10) + 1e-300)
     weights = weights[:, None] / (math.sqrt(np.mean(weights**2) * slopes[0].size) + 1e-300)
-    by_term = dict(zip(flow.distinct_terms, np.where(weights > 0, slopes, 0) * weights, strict=True))
-    parameters, columns = samples.parameters - flow.parameter_origins, list(columns_of(flow))
-    if every_power:
-        columns = [(term, power) for term in by_term for power in powers(parameters)]
+    by_term = dict(
+        zip(flow.distinct_terms, np.where(weights > 0, slopes, 0) * weights, strict=True)
+    )
     found = [by_term[x] * (parameters[:, [index]] ** n if n else 1) for x, (index, n) in columns]
     return Linearised(columns, np.stack(found), weights, values)
 
@@ -138,7 +143,8 @@ def prune(fit: Fitted, samples: Samples, local: Linearised, floor: float) -> Flo
     matrix, target = compress(local.matrix, local.rows(fit.missed))
     systematic = max(0.0, 1 - (1.2 * floor / fit.misfit) ** 2)
     price = PRICE * systematic + SIGNIFICANT * samples.steps / len(local.matrix)
-    prices = price * np.array([1 + 0.1 * math.log1p(abs(power[1])) for _, power in local.columns])
+    degrees = np.array([len(term.factors) + abs(power[1]) for term, power in local.columns])
+    prices = price * (0.9 + 0.15 * np.log1p(degrees))  # a near tie goes to the simpler term
     target = target + matrix @ now
     start = [index for index, x in enumerate(local.columns) if x in own]
     fewer = backward(matrix, target, [], max(1, len(start) // 2))
@@ -152,7 +158,7 @@ def prune(fit: Fitted, samples: Samples, local: Linearised, floor: float) -> Flo
 
 
 def uncertainties(fit: Fitted, local: Linearised, floor: float) -> np.ndarray:
-    """Each coefficient's scatter between windows, and the bias that the rest of the misfit allows."""
+    """Each coefficient's scatter between windows, and the bias that the misfit allows."""
     norms = np.linalg.norm(local.matrix, axis=0) + 1e-300
     estimator = np.linalg.pinv(local.matrix / norms, rcond=1e-9) / norms[:, None]
     missed = local.rows(fit.missed)
@@ -179,4 +185,4 @@ def without_bias(solver: Solver, flow: Flow, samples: Samples) -> Samples:
     missed = later.frames[:, 1:] - solver.forecast(flow, later)
     frames = solver.forecast(flow, samples)
     frames = np.concatenate([frames[:, :1], frames[:, 1:] + missed], axis=1)
-    return replace(samples, frames=frames)[np.isfinite(frames).reshape(len(frames), -1).all(axis=1)]
+    return replace(samples, frames=np.nan_to_num(frames).clip(-1e3, 1e3))

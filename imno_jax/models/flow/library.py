@@ -18,7 +18,7 @@ def library(ndim: int, channels: int) -> list[Term]:
 
 
 def other_forms(term: Term) -> list[Term]:
-    """u v_x as part of (u v)_x, or the reverse. They alias differently, as the data's solver did."""
+    """u v_x as part of (u v)_x, or the reverse. The two alias differently."""
     operators = [term.outer, *(operator for _, operator in term.factors)]
     if len(term.factors) != 2 or (axis := "".join(operators)) not in tuple(AXES):
         return []

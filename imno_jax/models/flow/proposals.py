@@ -35,7 +35,9 @@ def propose(flow: Flow, samples: Samples, missed: np.ndarray) -> list[dict[Colum
     space = tuple(range(-grid.ndim, 0))
     parameters = samples.parameters - flow.parameter_origins
     terms, exponents = library(grid.ndim, channels), powers(parameters)
-    spectra = np.fft.rfftn(np.moveaxis(samples.frames[:, :2] - flow.origins, -1, 0), axes=space, norm="forward")
+    spectra = np.fft.rfftn(
+        np.moveaxis(samples.frames[:, :2] - flow.origins, -1, 0), axes=space, norm="forward"
+    )
     missed = np.fft.rfftn(np.moveaxis(missed, -1, 0), axes=space, norm="forward")
 
     power = np.mean(np.abs(spectra) ** 2, axis=(0, 1, 2)) * (grid.laplacian != 0)
@@ -68,7 +70,9 @@ def propose(flow: Flow, samples: Samples, missed: np.ndarray) -> list[dict[Colum
     proposals: list[dict[Column, float]] = [{} for _ in NEW_TERMS]
     for channel, rates in enumerate(_own_rates(flow, grid, samples)):
         phi1, phi2, _ = phi_functions(kept(rates))
-        weights = shares * kept(emphasis * ((grid.laplacian != 0) | (channel not in flow.conserved)))
+        weights = shares * kept(
+            emphasis * ((grid.laplacian != 0) | (channel not in flow.conserved))
+        )
         own = [x for x in (*flow.terms, *terms) if x.channel == channel]
         own = list(dict.fromkeys(own + _waves(grid, channel, missed[channel])))
         effects = [np.sum(at_both_ends(x) * [phi1 - phi2, phi2], axis=1) for x in own]
@@ -127,7 +131,9 @@ def _waves(grid: Grid, channel: int, missed: np.ndarray) -> list[Term]:
     waves = grid.indices.reshape(grid.ndim, -1).T[np.argsort(-steady, axis=None)[:WAVES]]
     waves = {max(tuple(k), tuple(-k)) for k in waves.astype(int)}
     return [
-        Term(channel, wave=tuple(map(int, k)), sine=sine) for k in sorted(waves) for sine in (False, True)
+        Term(channel, wave=tuple(map(int, k)), sine=sine)
+        for k in sorted(waves)
+        for sine in (False, True)
     ]
 
 

@@ -46,6 +46,10 @@ class Samples:
     def steps(self) -> int:
         return self.frames.shape[1] - 1
 
+    @property
+    def is_noisy(self) -> bool:
+        return self.steps > 1
+
     def __len__(self) -> int:
         return len(self.frames)
 
@@ -79,11 +83,12 @@ def draw(examples: Examples, part: Split) -> Samples:
     frames = examples.frames(windows, steps + 1).astype(float)
     parameters = examples.inputs(windows, 1).get(PARAMETER, np.zeros((len(windows), 1, 0)))
     lines = np.moveaxis(frames[:, -1], -1, 0).reshape(frames.shape[-1], -1, frames.shape[-2])
-    units = description.normalisation
-    rounding = np.finfo(examples.data.dtype).eps * np.abs(np.divide(units.offset, units.scale)) / 2
+    rounding = np.finfo(examples.data.dtype).eps * np.abs(description.normalisation.zeros) / 2
     noise = white_noise(lines[:, :1024])
-    # Notable noise is for the survey or the user to state. Fine detail can look like it.
-    noise = np.where(noise > 0, noise, description.noise) if description.noise else noise * (noise < NOTABLE_NOISE)
+    if description.noise:
+        noise = np.where(noise > 0, noise, description.noise)
+    else:  # fine detail can look like noise, and the survey has found none to speak of
+        noise *= noise < NOTABLE_NOISE
     noise = np.maximum(noise, np.maximum(rounding, ROUNDING))
     return Samples(frames, parameters[:, 0].astype(float), noise)
 

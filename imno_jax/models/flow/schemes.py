@@ -5,8 +5,18 @@ from itertools import product
 
 import numpy as np
 
-from imno_jax.models.flow.fitting import MOST_SUBSTEPS, WORST, Fitted, Linearised, attempt, moved, sizes, solved_with
+from imno_jax.models.flow.fitting import (
+    MOST_SUBSTEPS,
+    WORST,
+    Fitted,
+    Linearised,
+    attempt,
+    moved,
+    sizes,
+    solved_with,
+)
 from imno_jax.models.flow.samples import ROUNDING, Samples
+from imno_jax.models.flow.selection import DEPENDENT
 from imno_jax.models.flow.solver import Solver, cost
 from imno_jax.pdes.learnt import AXES
 from imno_jax.schema.flow import Flow
@@ -37,7 +47,9 @@ def converged(solver: Solver, flow: Flow, samples: Samples, tolerance: float) ->
     """Double the substeps until that changes forecasts by less than `tolerance`."""
     missed = solver.missed(flow, samples)
     while (substeps := 2 * flow.scheme.substeps) <= MOST_SUBSTEPS:
-        finer = attempt(solver, solved_with(flow, substeps=substeps, order=4, real_weights=False), samples)
+        finer = attempt(
+            solver, solved_with(flow, substeps=substeps, order=4, real_weights=False), samples
+        )
         if np.median(sizes(finer.missed - missed)) < tolerance:
             break
         flow, missed = finer.flow, finer.missed
@@ -53,7 +65,7 @@ def best_scheme(
     judged by what would be left once they had been fitted again.
     """
     norms = np.linalg.norm(local.matrix, axis=0) + 1e-300
-    estimator = np.linalg.pinv(local.matrix / norms, rcond=1e-7) / norms[:, None]
+    estimator = np.linalg.pinv(local.matrix / norms, rcond=DEPENDENT) / norms[:, None]
     known: dict[Flow, tuple[float, np.ndarray]] = {}
 
     def merit(flow: Flow) -> float:
@@ -98,7 +110,10 @@ def best_scheme(
     flow = with_best_dealiasing(fit.flow)
     if flow.is_nonlinear:
         kinds = product((2, 4), (False, True)[: 1 + _has_complex_symbol(flow)])
-        flow = min((with_best_substeps(solved_with(flow, order=n, real_weights=x)) for n, x in kinds), key=merit)
+        flow = min(
+            (with_best_substeps(solved_with(flow, order=n, real_weights=x)) for n, x in kinds),
+            key=merit,
+        )
         flow = with_best_dealiasing(flow)
         if known[flow][0] - WORTH * math.log(cost(flow)) > math.log(3 * floor):
             flow = with_best_grid(flow)

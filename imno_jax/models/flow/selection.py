@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-DEPENDENT = 1e-7
+DEPENDENT = 3e-6
 """A column adds nothing if the chosen ones leave less than this share of it."""
 
 

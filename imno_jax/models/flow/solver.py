@@ -62,7 +62,10 @@ class Solver:
 
         def run(own: np.ndarray) -> HostFrames:
             with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
-                frames, arguments = [samples.frames[:, 0]], (own, scheme.substeps, scheme.dealiasing)
+                frames, arguments = (
+                    [samples.frames[:, 0]],
+                    (own, scheme.substeps, scheme.dealiasing),
+                )
                 for _ in range(samples.steps):
                     frames.append(np.asarray(_step(form, graded, frames[-1], *arguments)))
                 return np.stack(frames[1:], axis=1)

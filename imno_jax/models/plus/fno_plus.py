@@ -109,7 +109,9 @@ class FNOPlus(Model):
             corrected = cls.build(replace(plain, flow=flow), settings)
             if "network" in corrected.without:
                 return {"": corrected}
-            if flow.is_supported:  # an equation holds beyond the range of its data, unlike the bound
+            if (
+                flow.is_supported
+            ):  # an equation holds beyond the range of its data, unlike the bound
                 alone = corrected.clone(without=(*corrected.without, "network", "bound"))
                 with_flow["the flow alone"] = alone
             with_flow["the flow and a network"] = corrected

@@ -38,7 +38,9 @@ class ManifoldSettings(Model):
 
     @classmethod
     def defaults(cls, domain: Domain) -> dict[str, Any]:
-        encoder, decoder = {1: (cls.encoder_modes, cls.decoder_modes), 2: (3, 5), 3: (2, 3)}[domain.ndim]
+        encoder, decoder = {1: (cls.encoder_modes, cls.decoder_modes), 2: (3, 5), 3: (2, 3)}[
+            domain.ndim
+        ]
         most = Modes.most(domain.periodic_shape)
         modes = {"encoder_modes": min(encoder, most), "decoder_modes": min(decoder, most)}
         others = ("latent", "dynamics", "integrator", "substeps")

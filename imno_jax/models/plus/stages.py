@@ -93,7 +93,8 @@ def least_squares_start(model: Any, data: StageData, params: PyTree) -> PyTree:
     whiten = whitening(samples, 2 * model.domain.channels)
     return params | {
         "log_gain": np.log(misfit + 1e-6).astype(np.float32),
-        "corrector": params["corrector"] | {"gather": params["corrector"]["gather"] | {"whitening": whiten}},
+        "corrector": params["corrector"]
+        | {"gather": params["corrector"]["gather"] | {"whitening": whiten}},
     }
 
 
