@@ -92,6 +92,13 @@ def scratch(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="module", autouse=True)
+def fresh_programs():
+    """Each compiled program takes memory maps, of which a process may have only so many."""
+    yield
+    jax.clear_caches()
+
+
 @pytest.fixture
 def x64():
     with jax.enable_x64(True):

@@ -26,10 +26,13 @@ class Rehearsal:
 
     @classmethod
     def of(cls, data, config):
-        """Everything up to the first update. `config` has a single length of window."""
+        """Everything up to the network's first update. `config` has a single length of window."""
+        if config.model.name.endswith("_plus"):
+            without = (*(config.model.without or ()), "flow")
+            config = config.updated({"without": without, "mirrored": False})
         problem = examine(*identify(data), config.data)
         built = build(
-            problem, config.updated({"steps": SHORT_RUN}), Own(model_class(config.model.name))
+            problem, config.updated({"steps": SHORT_RUN}), Own(model_class(config.model.name)), 0
         )
         stages = built.job.stages
         state = run_stages(built.job, built.state, id, stages[: stages.index(TRAINING)])

@@ -56,8 +56,15 @@ def variation(runs):
     return np.sqrt(runs[..., 0].var(axis=tuple(range(2, runs.ndim - 1))).mean(axis=0)).tolist()
 
 
-def measure(name):
-    case, model = imno_jax.CASES[name], imno_jax.load(name)
+def at_rest(ours, theirs):
+    """The first channel's error at the last frame, over the size of its pattern."""
+    space = tuple(range(1, ours.ndim - 2))
+    ours, theirs = ours[: len(theirs), -1, ..., 0], theirs[:, -1, ..., 0]
+    return float(np.mean(np.std(ours - theirs, space) / np.std(theirs, space)))
+
+
+def measure(name, model):
+    case = imno_jax.CASES[name]
     steps, every = (40, 1) if name == "kolmogorov_turbulent" else (STEPS, EVERY)
     rows, lively = np.arange(32 if case.grid.ndim == 1 else 8), "flame" in name or name == "ks_8pi"
     u0 = trajectories(replace(case, frames=2), SEED, rows)[:, 0]
@@ -71,7 +78,7 @@ def measure(name):
     )
     theirs = trajectories(replace(case, frames=frames), SEED, followed)[:, ::every]
     largest = np.abs([ranges["values"] for ranges in model.card.valid.values()]).max()
-    unbounded = replace(model, network=model.network.clone(without=("bound",)))
+    unbounded = replace(model, network=model.network.clone(without=(*model.network.without, "bound")))
     states = np.concatenate(ours[:, 1 :: max(1, ours.shape[1] // 25)])
     states = states[np.isfinite(states).reshape(len(states), -1).all(axis=1)]
     held = metrics.relative_l2(*(m.rollout(states, 1)[:, 1:] for m in (model, unbounded))) > 1e-5
@@ -87,6 +94,8 @@ def measure(name):
             "solver": variation(theirs),
         },
     }
+    if name.startswith("cns"):
+        result["pattern_error"] = at_rest(ours, theirs)
     if lively:
         each = {"model": late_statistics(ours, case), "solver": late_statistics(theirs, case)}
         result["gaps"] = gaps(*map(pooled, each.values()))
@@ -99,6 +108,6 @@ def measure(name):
 
 if __name__ == "__main__":
     for name in parse(__doc__).cases:
-        result = measure(name)
+        result = measure(name, imno_jax.load(name))
         write_json(RESULTS / f"{name}.json", result)
         print(name, {k: v for k, v in result.items() if k not in ("variation", "autocorrelation")})

@@ -5,10 +5,10 @@ from collections import Counter
 
 from imno_jax.pdes.learnt import AXES
 from imno_jax.schema.description import PARAMETER, Description
-from imno_jax.schema.flow import Flow, Operator, Power, Term
+from imno_jax.schema.flow import RECIPROCAL, Flow, Operator, Power, Term
 
 SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
-ORDERS = {"x": 1, "y": 1, "z": 1, "G": 1, "L": 2, "I": -2}
+ORDERS = {"x": 1, "y": 1, "z": 1, "G": 1, "L": 2, "I": -2, RECIPROCAL: 0}
 SYMBOLS = {"L": "Δ", "I": "Δ⁻¹", "G": "|∇|"}
 
 
@@ -65,7 +65,7 @@ def _unit(flow: Flow, description: Description, term: Term, power: Power) -> flo
     scales, letters = description.normalisation.scale, term.outer
     letters += "".join(operator for _, operator in term.factors)
     length = max(_lengths(description)) / max(flow.lengths)
-    unit = scales[term.channel] / math.prod(scales[c] for c, _ in term.factors)
+    unit = scales[term.channel] / math.prod(scales[c] ** (-1 if op == RECIPROCAL else 1) for c, op in term.factors)
     unit *= length ** sum(ORDERS[x] for x in letters) / (description.dt or 1)
     return unit / _parameters(description)[power[0]][1] ** power[1] if power[1] else unit
 
@@ -89,6 +89,8 @@ def _power(description: Description, power: Power) -> str:
 
 
 def _applied(operator: Operator, name: str, ndim: int) -> str:
+    if operator == RECIPROCAL:
+        return _raised(name, -1)
     operator = operator.replace("L", "xx") if ndim == 1 else operator
     before = Counter(SYMBOLS[x] for x in operator if x in SYMBOLS)
     after = "".join(x for x in operator if x in AXES)

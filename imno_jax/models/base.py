@@ -63,7 +63,6 @@ class Model(nn.Module):
         decodes_blocks: Whether `decode` takes all the states of a block, stacked on a first axis.
         mirrors: Whether it is given fields that are mirrored at walls, and so periodic.
         fixed_grid: Whether the weights are tied to the training grid.
-        tries_symmetry: Whether a trial decides on shift symmetry, where none is declared.
         has_own_manifold: Whether `reduced()` is trained by itself, and can forecast alone.
         fixed: The names of weights, or of groups of them, that training leaves alone.
 
@@ -81,7 +80,6 @@ class Model(nn.Module):
     decodes_blocks: ClassVar[bool] = False
     mirrors: ClassVar[bool] = True
     fixed_grid: ClassVar[bool] = False
-    tries_symmetry: ClassVar[bool] = False
     has_own_manifold: ClassVar[bool] = False
     fixed: ClassVar[tuple[str, ...]] = ()
 
@@ -117,6 +115,11 @@ class Model(nn.Module):
     def measured(cls, domain: Domain, examples: Examples) -> Domain:
         """`domain`, with whatever else this model's defaults need to know of the data."""
         return domain
+
+    @classmethod
+    def tries_symmetry(cls, settings: Mapping[str, Any]) -> bool:
+        """Whether trials decide on the symmetries that are not declared."""
+        return False
 
     @classmethod
     def learn_flow(

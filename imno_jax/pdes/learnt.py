@@ -14,7 +14,7 @@ from jaxtyping import Float
 from imno_jax.core.arrays import Shape, Solution, Spectrum, States
 from imno_jax.pdes.equation import Equation
 from imno_jax.pdes.etdrk import advance, graded_start
-from imno_jax.schema.flow import Flow, Operator, Term
+from imno_jax.schema.flow import RECIPROCAL, Flow, Operator, Term
 from imno_jax.spectral import Grid, resample, sample
 
 AXES = "xyz"
@@ -76,7 +76,8 @@ def equation(flow: Flow, grid: Grid, coefficients: Any, dealiasing: Sequence[Any
         rates = list(steady)
         if products:
             spectra = jnp.stack([entering * symbol(grid, op) * w[c] for c, op in factors])
-            values = dict(zip(factors, grid.inverse(spectra), strict=True))
+            pairs = zip(factors, grid.inverse(spectra), strict=True)
+            values = {factor: 1 / x if factor[1] == RECIPROCAL else x for factor, x in pairs}
             sums = [
                 sum(
                     reduce(jnp.multiply, [values[f] for f in x.factors], terms[x])
@@ -139,17 +140,22 @@ def solve(
 
 
 def advance_flow(flow: Flow, u: States, parameters: Parameters) -> States:
-    """The next frames. A rough state takes a graded start, on a grid that holds all of it."""
+    """The next frames.
+
+    A state that is rough, before the step or after it, is beyond what the scheme was chosen for. It
+    is solved again with a graded start and more substeps, on a grid that holds all of it.
+    """
     scheme, coefficients = flow.scheme, coefficients_at(flow, parameters)
     smooth = solve(flow, u, coefficients, scheme.substeps, scheme.dealiasing)
     if flow.rough is None:
         return smooth
-    is_rough = roughness(jax.lax.stop_gradient(u), scheme.shape) > flow.rough
+    before, after = (roughness(jax.lax.stop_gradient(x), scheme.shape) for x in (u, smooth))
+    is_rough = ~(jnp.maximum(before, after) <= flow.rough) & jnp.isfinite(before)
     shape = tuple(map(max, scheme.shape, u.shape[1:-1]))
     fine = replace(flow, scheme=replace(scheme, shape=shape))
 
     def careful() -> States:
-        graded = solve(fine, u, coefficients, scheme.substeps, scheme.dealiasing, graded=True)
+        graded = solve(fine, u, coefficients, 3 * scheme.substeps, scheme.dealiasing, graded=True)
         return jnp.where(is_rough.reshape(-1, *[1] * (u.ndim - 1)), graded, smooth)
 
     return jax.lax.cond(is_rough.any(), careful, lambda: smooth)

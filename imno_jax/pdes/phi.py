@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-DOUBLINGS = 32
+MOST_DOUBLINGS = 32
 
 
 def phi_functions(z: Any) -> tuple[Any, Any, Any]:
@@ -38,14 +38,18 @@ def phi_functions(z: Any) -> tuple[Any, Any, Any]:
 def matrix_phi_functions(z: Any) -> tuple[Any, Any, Any]:
     """φ₁, φ₂ and φ₃ of each mode's matrix in (channels, channels, *modes).
 
-    The series gives them at a tiny fraction of z, and the doubling formulas lead back to z.
+    The series gives them at a small fraction of z, and the doubling formulas lead back to z.
     """
-    identity, z = identity_like(z), z / 2.0**DOUBLINGS
-    phi3 = identity / 6 + z / 24
+    xp, identity = z.__array_namespace__(), identity_like(z)
+    norm = xp.max(xp.sum(xp.abs(z), axis=1))
+    doublings = xp.clip(xp.frexp(16 * xp.nan_to_num(norm))[1], 0, MOST_DOUBLINGS)
+    z, phi3 = z / 2.0**doublings, identity / math.factorial(9)
+    for j in reversed(range(3, 9)):
+        phi3 = identity / math.factorial(j) + matrix_product(z, phi3)
     phi2 = identity / 2 + matrix_product(z, phi3)
     phi1 = identity + matrix_product(z, phi2)
 
-    def doubled(_: Any, values: tuple[Any, ...]) -> tuple[Any, ...]:
+    def doubled(values: tuple[Any, ...]) -> tuple[Any, ...]:
         change, phi1, phi2, phi3 = values  # exp(z) - 1 keeps the digits that exp(z) would lose
         return (
             2 * change + matrix_product(change, change),
@@ -54,12 +58,15 @@ def matrix_phi_functions(z: Any) -> tuple[Any, Any, Any]:
             (matrix_product(change, phi3) + phi1 / 2 + phi2 + 2 * phi3) / 8,
         )
 
+    def if_needed(index: Any, values: tuple[Any, ...]) -> tuple[Any, ...]:
+        return jax.lax.cond(index < doublings, doubled, lambda x: x, values)
+
     values: tuple[Any, ...] = matrix_product(z, phi1), phi1, phi2, phi3
     if isinstance(z, np.ndarray):
-        for index in range(DOUBLINGS):
-            values = doubled(index, values)
-    else:
-        values = jax.lax.fori_loop(0, DOUBLINGS, doubled, values)
+        for _ in range(doublings):
+            values = doubled(values)
+    else:  # a loop of fixed length can be differentiated
+        values = jax.lax.fori_loop(0, MOST_DOUBLINGS, if_needed, values)
     return values[1], values[2], values[3]
 
 

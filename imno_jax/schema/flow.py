@@ -8,8 +8,9 @@ from imno_jax.core.arrays import Shape
 
 Operator = str
 """A product of letters: x, y and z are derivatives, L is Δ, I is its inverse, and G is |∇|."""
+RECIPROCAL: Operator = "R"
 Factor = tuple[int, Operator]
-"""An operator on a channel."""
+"""An operator on a channel, or its `RECIPROCAL`."""
 Power = tuple[int, int]
 """A parameter and its exponent."""
 CONSTANT: Power = (0, 0)

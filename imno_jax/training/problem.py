@@ -116,7 +116,7 @@ def candidates(
     """The networks that are worth a trial, likeliest first. `history` is a proposal."""
     domain = problem.domain
     domains = {"": domain}
-    if getattr(cls, "tries_symmetry", False):
+    if issubclass(cls, Model) and cls.tries_symmetry(settings):
         domains = _symmetries(problem, config.data)
     found: dict[str, Model] = {}
     for words, own in domains.items():

@@ -29,8 +29,10 @@ EXPLAINED = 2e-3
 """The same for an equation alone. What it leaves is rounding, which chaos magnifies, or noise."""
 MIRROR_GAIN = 1.5
 """Mirror images guard against overfitting, which a short trial hardly shows."""
-TIMED_STEPS = 30
-TRAINING_SHARE = 0.75
+TIMED_STEPS = 4
+TIMED_SECONDS = 2
+FEWEST_BUDGETED = 30
+TRAINING_SHARE = 0.8
 """Of the time that is left. The rest is for compiling, scoring, the manifold and the report."""
 
 
@@ -49,10 +51,13 @@ def choose(jobs: dict[str, Job]) -> Choice:
     does poorly, and taken only if it does clearly better.
     """
     best, first = next(iter(jobs.items()))
-    needed = {name for name, job in jobs.items() if _is_first_of_its_kind(job, jobs)}
     if len(jobs) == 1:
         return Choice(first)
-    if len(needed) == 1 and first.plan.steps < 2 * FEWEST_STEPS:
+    if is_short := first.plan.steps < 2 * FEWEST_STEPS:
+        jobs = _without_untried_symmetries(jobs)
+        best, first = next(iter(jobs.items()))
+    needed = {name for name, job in jobs.items() if _is_first_of_its_kind(job, jobs)}
+    if is_short and len(needed) == 1:
         return Choice(first, f"{best}; the run is too short to try others")
     longest = max(job.network.domain.history for job in jobs.values())
     persistence = validation.persistence_error(_scored_on(first, longest))
@@ -78,13 +83,30 @@ def steps_within(job: Job, state: State, deadline: float) -> int:
     short, plan = job.shortened(TIMED_STEPS), job.plan
     *before, training = _up_to_training(short, "Timing")
     state = run_stages(short, state, lambda _: None, before)
-    timed = run_stages(short, state, lambda _: None, [training])
-    per_update = (timed.progress.seconds - state.progress.seconds) / TIMED_STEPS
+
+    def seconds_per_update(steps: int) -> float:
+        timed = run_stages(job.shortened(steps), state, lambda _: None, [training])
+        return (timed.progress.seconds - state.progress.seconds) / steps
+
+    per_update = seconds_per_update(TIMED_STEPS)
+    more = int(gather(np.array(TIMED_SECONDS / per_update)).min())
+    if more > TIMED_STEPS:  # the first few are slower
+        per_update = seconds_per_update(more)
     windows = np.array(plan.config.windows)
-    per_update *= np.dot(plan.config.shares, windows / windows[0])
+    per_update *= np.dot(np.array(plan.config.shares), windows / windows[0])
     left = TRAINING_SHARE * (deadline - time.monotonic())
-    steps = int(np.clip(left / per_update, TIMED_STEPS, plan.useful))
+    steps = int(np.clip(left / per_update, FEWEST_BUDGETED, plan.useful))
     return int(gather(np.array(steps)).min())
+
+
+def _without_untried_symmetries(jobs: dict[str, Job]) -> dict[str, Job]:
+    """A short run has no trial to spare for them. One with a flow has a trial in any case."""
+    counts = {
+        name: len(job.network.domain.symmetric) + len(job.network.domain.reflections)
+        for name, job in jobs.items()
+    }
+    fewest = min(counts.values())
+    return {name: x for name, x in jobs.items() if counts[name] == fewest or x.network.domain.flow}
 
 
 def _margin(network: Model) -> float:

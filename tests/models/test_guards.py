@@ -72,5 +72,5 @@ def test_the_propagator_alone_solves_linear_problems():
     for _ in range(8):
         u.append(np.roll(u[-1], 3, axis=1) + force)
     u = np.concatenate([np.stack(u, axis=1), np.full((20, 9, 32, 1), 7, "f")], axis=-1)
-    model = imno_jax.fit(u, **TINY, model="fno_plus", steps=1)
+    model = imno_jax.fit(u, **TINY, model="fno_plus", without="flow", steps=1)
     assert "corrector" in model.params and imno_jax.evaluate(model, u)["error"] < 1e-3

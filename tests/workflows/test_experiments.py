@@ -71,6 +71,7 @@ def test_the_worked_example_goes_from_equation_to_report(tmp_path, capsys):
         "docs/python.md",
         "docs/your-data.md",
         "docs/inputs.md",
+        "docs/flow.md",
         "docs/extending.md",
         "docs/manifold.md",
     ],

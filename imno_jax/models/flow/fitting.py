@@ -85,7 +85,7 @@ def linearise(
         columns = [(term, power) for term in flow.distinct_terms for power in powers(parameters)]
     rows = MOST_ENTRIES // len(columns) if samples.is_noisy else MOST_ROWS  # noise needs them all
     values = np.random.default_rng(0).permutation(fit.missed.shape[1])[: rows // len(samples) + 1]
-    slopes = solver.jacobian(flow, samples)[..., values]
+    slopes = solver.jacobian(flow, samples, values)
     is_sound = (errors < WORST) & np.isfinite(slopes).all(axis=(0, 2))
     weights = is_sound / np.sqrt(np.maximum(errors, np.median(errors) / 10) + 1e-300)
     weights = weights[:, None] / (math.sqrt(np.mean(weights**2) * slopes[0].size) + 1e-300)

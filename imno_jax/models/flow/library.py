@@ -1,19 +1,26 @@
 """The terms that an equation may have. The list is the same for all data."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import combinations_with_replacement as multisets
 
 import numpy as np
 
 from imno_jax.pdes.learnt import AXES
-from imno_jax.schema.flow import CONSTANT, Factor, Operator, Power, Term
+from imno_jax.schema.flow import CONSTANT, RECIPROCAL, Factor, Operator, Power, Term
 
 EXPONENTS = (1, -1, 2, -2, 3, -3, 4, -4)
 
+Form = tuple[tuple[Factor, ...], Operator]
+"""The factors of a term, and the operator outside their product."""
 
-def library(ndim: int, channels: int) -> list[Term]:
-    """Every term but the waves of a forcing, the more usual first."""
+
+def library(ndim: int, channels: int, positive: Sequence[int] = ()) -> list[Term]:
+    """Every term but the waves of a forcing, the more usual first.
+
+    A `positive` channel of several may be a density or a depth, which others are divided by.
+    """
     forms = list(dict.fromkeys(_forms(ndim, channels)))
+    forms += [form for c in positive if channels > 1 for form in _with_density(ndim, channels, c)]
     return [Term(c, factors, outer) for factors, outer in forms for c in range(channels)]
 
 
@@ -36,7 +43,19 @@ def powers(parameters: np.ndarray) -> list[Power]:
     return [CONSTANT, *(power for power in found if power[1] > 0 or one_sign[power[0]])]
 
 
-def _forms(ndim: int, channels: int) -> Iterator[tuple[tuple[Factor, ...], Operator]]:
+def _with_density(ndim: int, channels: int, density: int) -> Iterator[Form]:
+    every, per_mass = range(channels), (density, RECIPROCAL)
+    others = [(c, "") for c in every if c != density]
+    for axis in AXES[:ndim]:
+        slopes = [(c, axis) for c in every]
+        yield from (((slope, per_mass), "") for slope in slopes)  # pressure
+        for pair in multisets(slopes, 2):  # friction and its heat
+            yield from (((*pair, factor), "") for factor in (per_mass, (density, "")))
+        yield from (((*pair, per_mass), axis) for pair in multisets(others, 2))  # momentum fluxes
+    yield from ((((c, "L"), per_mass), "") for c, _ in others)
+
+
+def _forms(ndim: int, channels: int) -> Iterator[Form]:
     axes, every = list(AXES[:ndim]), range(channels)
     values = [(c, "") for c in every]
     slopes = [(c, axis) for c in every for axis in axes]

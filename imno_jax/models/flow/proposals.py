@@ -11,7 +11,7 @@ from imno_jax.models.flow.samples import Samples
 from imno_jax.models.flow.selection import backward, compress, least_squares, stepwise
 from imno_jax.pdes.learnt import coefficients_at, equation, forcing, symbol
 from imno_jax.pdes.phi import phi_functions
-from imno_jax.schema.flow import Factor, Flow, Power, Term
+from imno_jax.schema.flow import RECIPROCAL, Factor, Flow, Power, Term
 from imno_jax.spectral import Grid
 
 MOST_ENTRIES = 2**23
@@ -34,7 +34,9 @@ def propose(flow: Flow, samples: Samples, missed: np.ndarray) -> list[dict[Colum
     grid, channels = Grid(samples.shape, flow.lengths), len(flow.origins)
     space = tuple(range(-grid.ndim, 0))
     parameters = samples.parameters - flow.parameter_origins
-    terms, exponents = library(grid.ndim, channels), powers(parameters)
+    w = (samples.frames - flow.origins).reshape(-1, channels)
+    positive = np.flatnonzero(w.min(axis=0) > 0.02 * np.abs(w).mean(axis=0)).tolist()
+    terms, exponents = library(grid.ndim, channels, positive), powers(parameters)
     spectra = np.fft.rfftn(
         np.moveaxis(samples.frames[:, :2] - flow.origins, -1, 0), axes=space, norm="forward"
     )
@@ -52,7 +54,8 @@ def propose(flow: Flow, samples: Samples, missed: np.ndarray) -> list[dict[Colum
     @cache
     def value(factor: Factor) -> np.ndarray:
         spectrum = symbol(grid, factor[1]) * spectra[factor[0]]
-        return np.fft.irfftn(spectrum, grid.shape, space, norm="forward")
+        values = np.fft.irfftn(spectrum, grid.shape, space, norm="forward")
+        return 1 / values if factor[1] == RECIPROCAL else values
 
     @cache
     def product(factors: tuple[Factor, ...]) -> np.ndarray:

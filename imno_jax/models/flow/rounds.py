@@ -23,13 +23,13 @@ from imno_jax.models.flow.library import library, other_forms
 from imno_jax.models.flow.proposals import Column, columns_of, propose, with_columns
 from imno_jax.models.flow.samples import Samples
 from imno_jax.models.flow.schemes import best_scheme, converged, with_enough_substeps
-from imno_jax.models.flow.solver import Solver
+from imno_jax.models.flow.solver import Solver, jacobian_cost
 from imno_jax.schema.flow import CONSTANT, Flow
 
 MOST_ROUNDS = 6
 MOST_ITERATIONS = 15
 RIVALS = 24
-PLAUSIBLE, PROMISING, NEARLY_EXACT = 0.3, 0.1, 1e-3
+PLAUSIBLE, PROMISING, NEAR, NEARLY_EXACT = 0.3, 0.1, 0.02, 1e-3
 """Shares of the change in a step that a flow may miss."""
 
 
@@ -43,12 +43,12 @@ def search(solver: Solver, flow: Flow, samples: Samples, work: float) -> Flow:
     change = fit.misfit
 
     def may_go_on(fit: Fitted) -> bool:
-        left = fit.misfit / change
-        return solver.work < work * (2 if left < NEARLY_EXACT else np.clip(PROMISING / left, 1, 10))
+        left, needed = fit.misfit / change, solver.work + jacobian_cost(fit.flow, samples)
+        return needed < work * (2 if left < NEARLY_EXACT else np.clip(PROMISING / left, 1, 10))
 
     for _ in range(MOST_ROUNDS if change > EXACT else 0):
         fit = _with_new_terms(solver, fit, samples)
-        if not fit.flow.terms or (fit.misfit > PLAUSIBLE * change and not may_go_on(fit)):
+        if not fit.flow.terms or (fit.misfit > NEAR * change and not may_go_on(fit)):
             break
         fit = _minimised(solver, fit, samples, may_go_on)
         floor = noise_floor(solver, fit.flow, samples)

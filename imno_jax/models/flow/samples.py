@@ -17,7 +17,7 @@ from imno_jax.spectral import resample
 POOL_VALUES = 2**21
 FEWEST_WINDOWS = 6
 MOST_WINDOWS = 512
-LARGE_FRAME = 2**14
+LARGE_FRAMES = 2**17
 NOISY_STEPS = 8
 ROUNDING = 1e-7
 LOSSLESS = 1e-6
@@ -64,7 +64,7 @@ class Samples:
     def few(self, values: int) -> Self:
         """About that many values, from windows that range from the calmest to the liveliest."""
         size = self.frames[0, 1:].size
-        count = max(FEWEST_WINDOWS // (1 + (size > LARGE_FRAME)), values // size)
+        count = max(2, min(FEWEST_WINDOWS, LARGE_FRAMES // size), values // size)
         if self.parameters.size:
             count = max(count, 3 * FEWEST_WINDOWS)
         changes = (self.frames[:, 1] - self.frames[:, 0]).reshape(len(self), -1).std(axis=1)

@@ -21,8 +21,8 @@ from imno_jax.schema.flow import Flow, Scheme
 SEARCH_VALUES, FINAL_VALUES = 2**12, 2**14
 NOISY_SEARCH_VALUES, NOISY_FINAL_VALUES = 2**15, 2**20
 MOST_NOISE = 0.5
-WORK = 1.5e9
-"""About ten seconds of two cores. A run of under five minutes gets less."""
+WORK = 2e9
+"""About fifteen seconds of two cores. A run of under five minutes gets less."""
 
 
 def find_flow(

@@ -2,78 +2,82 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import jax
 import numpy as np
-from jax import Array
 
 from imno_jax.core.arrays import HostFrames, States
 from imno_jax.models.flow.samples import Samples
 from imno_jax.pdes.learnt import coefficients_at, solve, symbol
-from imno_jax.schema.flow import CONSTANT, Flow
+from imno_jax.schema.flow import RECIPROCAL, Flow
 from imno_jax.spectral import Grid
 
 NUDGE = 1e-7
+MOST_THREADS = 8
+COMPILATION = 5e6
+"""The work that takes as long as compiling one term."""
 
 
-@dataclass
 class Solver:
     """`work` counts transformed values. Limits are set on it, not on time, so that fits repeat."""
 
-    work: float = 0.0
+    def __init__(self) -> None:
+        self.work = 0.0
+        self._programs: dict[Hashable, Callable[..., States]] = {}  # they go when the solver does
 
     def forecast(self, flow: Flow, samples: Samples, graded: bool = False) -> HostFrames:
         """The frames after the start of each sample."""
         if not flow.terms:
             return np.repeat(samples.frames[:, :1], samples.steps, axis=1)
-        return self._each(flow, samples, [coefficients_at(flow, samples.parameters)], graded)[0]
+        self.work += len(samples) * samples.steps * cost(flow)
+        return self._forecaster(flow, samples, graded)(coefficients_at(flow, samples.parameters))
 
     def missed(self, flow: Flow, samples: Samples, graded: bool = False) -> np.ndarray:
         """The truth less the forecast, as (windows, values)."""
         missed = samples.frames[:, 1:] - self.forecast(flow, samples, graded)
         return missed.reshape(len(samples), -1)
 
-    def jacobian(self, flow: Flow, samples: Samples) -> np.ndarray:
-        """The derivative by each distinct term's coefficient, as (terms, windows, values).
+    def jacobian(self, flow: Flow, samples: Samples, values: np.ndarray) -> np.ndarray:
+        """The slopes of some values in each distinct term, as (terms, windows, values).
 
         Differences need no second program, and cost less than forward-mode derivatives.
         """
-        base, nudges = coefficients_at(flow, samples.parameters), NUDGE / _sizes(flow, samples)
-        centre, *moved = self._each(flow, samples, [base, *(base + x for x in np.diag(nudges))])
+        forecaster, base = self._forecaster(flow, samples), coefficients_at(flow, samples.parameters)
+
+        def forecast(change: np.ndarray | float) -> np.ndarray:
+            return forecaster(base + change).reshape(len(samples), -1)[:, values]
+
+        self.work += jacobian_cost(flow, samples)
+        centre, nudges = forecast(0.0), NUDGE / _sizes(flow, samples)
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS)) as pool:
+            moved = np.stack(list(pool.map(forecast, np.diag(nudges))))
         with np.errstate(invalid="ignore", over="ignore"):
-            slopes = [(x - centre) / nudge for x, nudge in zip(moved, nudges, strict=True)]
-        return np.reshape(slopes, (len(nudges), len(samples), -1))
+            return (moved - centre) / nudges[:, None, None]
 
-    def _each(
-        self, flow: Flow, samples: Samples, coefficients: Sequence[np.ndarray], graded: bool = False
-    ) -> list[HostFrames]:
+    def _forecaster(
+        self, flow: Flow, samples: Samples, graded: bool = False
+    ) -> Callable[[np.ndarray], HostFrames]:
+        """From coefficients to forecasts. Substeps and dealiasing change with no new program."""
         scheme, terms = flow.scheme, flow.distinct_terms
-        form = replace(  # all that a compiled program depends on
-            flow,
-            scheme=replace(scheme, substeps=scheme.substeps if graded else 0, dealiasing=(0, 0)),
-            terms=terms,
-            powers=(CONSTANT,) * len(terms),
-            coefficients=(),
-        )
+        key = terms, replace(scheme, substeps=scheme.substeps * graded, dealiasing=(0, 0)), graded
+        if key not in self._programs:
+            self._programs[key] = jax.jit(partial(solve, flow, graded=graded), static_argnums=[2] * graded)
+            self.work += COMPILATION * (8 + len(terms))
+        step = self._programs[key]
 
-        def run(own: np.ndarray) -> HostFrames:
+        def forecast(coefficients: np.ndarray) -> HostFrames:
+            frames = [samples.frames[:, 0]]
             with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
-                frames, arguments = (
-                    [samples.frames[:, 0]],
-                    (own, scheme.substeps, scheme.dealiasing),
-                )
                 for _ in range(samples.steps):
-                    frames.append(np.asarray(_step(form, graded, frames[-1], *arguments)))
-                return np.stack(frames[1:], axis=1)
+                    after = step(frames[-1], coefficients, scheme.substeps, scheme.dealiasing)
+                    frames.append(np.asarray(after))
+            return np.stack(frames[1:], axis=1)
 
-        self.work += len(coefficients) * len(samples) * samples.steps * cost(flow)
-        first = run(coefficients[0])  # by itself, so that only one thread compiles
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            return [first, *pool.map(run, coefficients[1:])]
+        return forecast
 
 
 def cost(flow: Flow) -> float:
@@ -84,11 +88,8 @@ def cost(flow: Flow) -> float:
     return (scheme.order * scheme.substeps + 2) * per_stage
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def _step(
-    form: Flow, graded: bool, u: States, coefficients: Array, substeps: Array, dealiasing: Array
-) -> States:
-    return solve(form, u, coefficients, form.scheme.substeps or substeps, dealiasing, graded)
+def jacobian_cost(flow: Flow, samples: Samples) -> float:
+    return (len(flow.distinct_terms) + 1) * len(samples) * samples.steps * cost(flow)
 
 
 def _sizes(flow: Flow, samples: Samples) -> np.ndarray:
@@ -99,7 +100,8 @@ def _sizes(flow: Flow, samples: Samples) -> np.ndarray:
     power = np.mean(np.abs(spectra) ** 2, axis=1) + 1e-30
 
     def size(channel: int, operator: str) -> float:
-        return math.sqrt(np.sum(np.abs(symbol(grid, operator)) ** 2 * power[channel]))
+        rms = math.sqrt(np.sum(np.abs(symbol(grid, operator)) ** 2 * power[channel]))
+        return 1 / rms if operator == RECIPROCAL else rms
 
     return np.array(
         [

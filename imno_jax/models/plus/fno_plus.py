@@ -54,7 +54,6 @@ class FNOPlus(Model):
     without: tuple[str, ...] = ()
 
     between_walls: ClassVar[type[LocalPlus]] = LocalPlus
-    tries_symmetry: ClassVar[bool] = True
     fixed: ClassVar[tuple[str, ...]] = ("whitening", "fitted", "leeway", "reach", "earlier_reach")
 
     @classmethod
@@ -74,6 +73,10 @@ class FNOPlus(Model):
             return domain
         misfit = stages.fit_propagator(cls(domain), examples, most_pairs=256)[1]
         return replace(domain, misfit=float(misfit.max()))
+
+    @classmethod
+    def tries_symmetry(cls, settings: Mapping[str, Any]) -> bool:
+        return True
 
     @classmethod
     def learn_flow(

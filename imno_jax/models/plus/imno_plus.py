@@ -1,5 +1,6 @@
 """The default model: IMNO's manifold on top of `fno_plus`, or between walls of `local_plus`."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, ClassVar
 
@@ -103,6 +104,11 @@ class IMNOPlus(WithManifold, FNOPlus):
     @classmethod
     def defaults(cls, domain: Domain) -> dict[str, Any]:
         return FNOPlus.defaults(domain) | ManifoldSettings.defaults(domain)
+
+    @classmethod
+    def tries_symmetry(cls, settings: Mapping[str, Any]) -> bool:
+        """A phase would take the frequencies out of the Koopman eigenvalues."""
+        return settings.get("dynamics") != "koopman"
 
     def setup(self) -> None:
         super().setup()
