@@ -36,9 +36,18 @@ def rows():
     for shape, frames in SIZES.items():
         with tempfile.TemporaryDirectory() as folder:
             write(Path(folder) / "u.npy", shape, frames)
-            command = [sys.executable, "-m", "imno_jax", "train", "u.npy", f"--config.minutes={MINUTES}"]
+            command = [
+                sys.executable,
+                "-m",
+                "imno_jax",
+                "train",
+                "u.npy",
+                f"--config.minutes={MINUTES}",
+            ]
             started = time.monotonic()
             _, status, usage = os.wait4(subprocess.Popen(command, cwd=folder).pid, 0)
             assert status == 0
             name = "x".join(map(str, (*shape, CHANNELS)))
-            yield row(name, None, time.monotonic() - started, None, ours_peak_gb=usage.ru_maxrss / 1e6)
+            yield row(
+                name, None, time.monotonic() - started, None, ours_peak_gb=usage.ru_maxrss / 1e6
+            )

@@ -110,7 +110,13 @@ SYSTEMS = {
         ("u", "v"),
         truth=({"": 0.04, "u": -0.04, "Δu": 2e-5, "u v²": -1}, {"v": -0.1, "Δv": 1e-5, "u v²": 1}),
     ),
-    # No sum of the library's terms is this reaction.
+    # No sum of the library's terms is either of these reactions.
+    "budworm": System(
+        (128,), 50.0, 0.25, 10,
+        lambda k2: [0.5 - 0.3 * k2],
+        lambda u: [-0.05 * u**2 - u**2 / (1 + u**2)],
+        lambda noise: [2 * np.exp(0.6 * noise(1.5))],
+    ),
     "saturating": System(
         (128,), 50.0, 0.25, 10,
         lambda k2: [-0.3 * k2],

@@ -96,6 +96,7 @@ def unshipped(name, _):
 def inexpressible(name, _):
     """The test error with the flow and without. They can differ only where a flow is tried."""
     data, settings = {
+        "budworm": lambda: (SYSTEMS["budworm"].runs(20, frames=41), {}),
         "saturating": lambda: (SYSTEMS["saturating"].runs(20), {}),
         "under_resolved": lambda: ("kolmogorov_turbulent", {"samples": 20, "space_stride": 2}),
         "white_noise": lambda: (
@@ -119,7 +120,7 @@ EXPERIMENTS = {
     **{name: partial(unshipped, name) for name, x in SYSTEMS.items() if x.truth},
     **{
         name: partial(inexpressible, name)
-        for name in ("saturating", "under_resolved", "white_noise", "burgers_sharp")
+        for name in ("budworm", "saturating", "under_resolved", "white_noise", "burgers_sharp")
     },
 }
 

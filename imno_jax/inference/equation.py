@@ -65,7 +65,9 @@ def _unit(flow: Flow, description: Description, term: Term, power: Power) -> flo
     scales, letters = description.normalisation.scale, term.outer
     letters += "".join(operator for _, operator in term.factors)
     length = max(_lengths(description)) / max(flow.lengths)
-    unit = scales[term.channel] / math.prod(scales[c] ** (-1 if op == RECIPROCAL else 1) for c, op in term.factors)
+    unit = scales[term.channel] / math.prod(
+        scales[c] ** (-1 if op == RECIPROCAL else 1) for c, op in term.factors
+    )
     unit *= length ** sum(ORDERS[x] for x in letters) / (description.dt or 1)
     return unit / _parameters(description)[power[0]][1] ** power[1] if power[1] else unit
 

@@ -111,13 +111,15 @@ def _without_untried_symmetries(jobs: dict[str, Job]) -> dict[str, Job]:
 
 def _margin(network: Model) -> float:
     """The share of another's error that it must reach. A fast start gains less in a full run."""
-    return (CLEAR_GAIN if network.starts_fast else 1) * (
-        MIRROR_GAIN if network.domain.reflections else 1
-    )
+    margin = CLEAR_GAIN if network.starts_fast else 1
+    if Training() not in network.stages():  # it has nothing more to gain
+        return margin * CLEAR_GAIN
+    return margin * MIRROR_GAIN if network.domain.reflections else margin
 
 
 def _enough(job: Job) -> float:
-    if job.network.domain.flow and Training() not in job.stages:
+    flow = job.network.domain.flow
+    if flow and flow.is_supported and Training() not in job.stages:
         return EXPLAINED + 10 * job.problem.description.noise
     return EXACT
 
@@ -136,8 +138,9 @@ def _repays_a_trial(job: Job, leader: Model) -> bool:
 def _is_first_of_its_kind(job: Job, jobs: dict[str, Job]) -> bool:
     """However short the run, a history or a flow is neither taken nor left without a trial."""
 
-    def kind(job: Job) -> tuple[int, bool]:
-        return job.network.domain.history, job.network.domain.flow is None
+    def kind(job: Job) -> tuple[int, bool, bool]:
+        domain = job.network.domain
+        return domain.history, domain.flow is None, Training() in job.stages
 
     return job is next(x for x in jobs.values() if kind(x) == kind(job))
 

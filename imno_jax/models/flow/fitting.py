@@ -15,7 +15,7 @@ from imno_jax.schema.flow import Flow
 
 EXACT = 2e-6
 """A misfit this small is the rounding of single precision."""
-WORST = 10.0
+WORST = 3.0
 """What a forecast that blows up counts for, in normalised units."""
 MOST_SUBSTEPS = 256
 MOST_ROWS = 2**15
@@ -44,6 +44,11 @@ class Fitted:
     def misfit(self) -> float:
         """The mean of the windows' errors, on which a few hard windows have little hold."""
         return float(sizes(self.missed).mean())
+
+    @property
+    def typical(self) -> float:
+        """Their geometric mean, which shows progress even while a few forecasts blow up."""
+        return float(np.exp(np.log(sizes(self.missed) + EXACT).mean()))
 
     @property
     def blown(self) -> int:
@@ -106,7 +111,7 @@ def attempt_steadily(solver: Solver, flow: Flow, samples: Samples, before: Fitte
     if fit.blown <= before.blown or substeps > MOST_SUBSTEPS:
         return fit
     finer = attempt(solver, solved_with(flow, substeps=substeps), samples)
-    return finer if finer.misfit < min(fit.misfit, before.misfit) else fit
+    return finer if finer.blown < fit.blown and finer.typical < before.typical else fit
 
 
 def solved_with(flow: Flow, **changes: Any) -> Flow:

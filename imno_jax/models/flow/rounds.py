@@ -23,6 +23,7 @@ from imno_jax.models.flow.library import library, other_forms
 from imno_jax.models.flow.proposals import Column, columns_of, propose, with_columns
 from imno_jax.models.flow.samples import Samples
 from imno_jax.models.flow.schemes import best_scheme, converged, with_enough_substeps
+from imno_jax.models.flow.selection import least_squares
 from imno_jax.models.flow.solver import Solver, jacobian_cost
 from imno_jax.schema.flow import CONSTANT, Flow
 
@@ -61,8 +62,11 @@ def search(solver: Solver, flow: Flow, samples: Samples, work: float) -> Flow:
     return best.flow
 
 
-def polish(solver: Solver, flow: Flow, samples: Samples) -> Flow:
-    """The last fit, with enough substeps for the hardest sample, and the uncertainties."""
+def polish(solver: Solver, flow: Flow, samples: Samples, work: float) -> Flow:
+    """The last fit, with enough substeps for the hardest sample, and the uncertainties.
+
+    Terms that may as well be zero are dropped one by one, until the solver has done `work`.
+    """
     floor = noise_floor(solver, flow, samples)
     if samples.is_noisy:  # noise hides the solver's errors, which would bias the coefficients
         flow = converged(solver, flow, samples, floor / 300)
@@ -78,7 +82,16 @@ def polish(solver: Solver, flow: Flow, samples: Samples) -> Flow:
             fit = min(options, key=lambda x: (x.misfit + EXACT) * 1.1 ** len(x.flow.terms))
         local = linearise(solver, fit, unbiased)
         fit = improve(solver, fit, unbiased, local)
-    return replace(fit.flow, uncertainties=tuple(uncertainties(fit, local, floor).tolist()))
+    doubts = uncertainties(fit, local, floor)
+    significance = np.abs(fit.flow.coefficients) / (doubts + 1e-300)
+    if len(doubts) > 1 and significance.min() < 1:  # as for two that only cancel each other
+        kept = np.delete(np.arange(len(doubts)), significance.argmin())
+        effect = local.matrix @ fit.flow.coefficients
+        values = least_squares(local.matrix[:, kept], effect)
+        fewer = {local.columns[index]: x for index, x in zip(kept, values, strict=True)}
+        if solver.work < work:
+            return polish(solver, with_columns(fit.flow, fewer), samples, work)
+    return replace(fit.flow, uncertainties=tuple(doubts.tolist()))
 
 
 def _with_new_terms(solver: Solver, fit: Fitted, samples: Samples) -> Fitted:
@@ -93,7 +106,7 @@ def _with_new_terms(solver: Solver, fit: Fitted, samples: Samples) -> Fitted:
         return attempt_steadily(solver, flow, samples, fit)
 
     starts = (start(changes, share) for changes in proposals for share in (1.0, 0.5))
-    return min(chain(starts, [start({}, 0)]), key=lambda x: x.misfit)
+    return min(chain(starts, [start({}, 0)]), key=lambda x: x.typical)
 
 
 def _with_usual_terms(flow: Flow) -> Flow:
@@ -106,9 +119,9 @@ def _minimised(
     solver: Solver, fit: Fitted, samples: Samples, may_go_on: Callable[[Fitted], bool]
 ) -> Fitted:
     for _ in range(MOST_ITERATIONS):
-        before, fit = fit.misfit, with_enough_substeps(solver, fit, samples)
+        before, fit = fit.typical, with_enough_substeps(solver, fit, samples)
         fit = improve(solver, fit, samples, linearise(solver, fit, samples))
-        if fit.misfit > 0.95 * before or fit.misfit < EXACT or not may_go_on(fit):
+        if fit.typical > 0.95 * before or fit.misfit < EXACT or not may_go_on(fit):
             break
     return fit
 

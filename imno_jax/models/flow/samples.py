@@ -8,13 +8,15 @@ import numpy as np
 
 from imno_jax.core.arrays import HostFrames, Shape
 from imno_jax.data.examples import Examples
-from imno_jax.data.splits import Split
+from imno_jax.data.splits import Split, subsample
 from imno_jax.data.survey.conclusions import NOTABLE_NOISE
 from imno_jax.data.survey.statistics import white_noise
+from imno_jax.data.trajectories import Windows
 from imno_jax.schema.description import PARAMETER
 from imno_jax.spectral import resample
 
 POOL_VALUES = 2**21
+FORECAST_VALUES = 2**20
 FEWEST_WINDOWS = 6
 MOST_WINDOWS = 512
 LARGE_FRAMES = 2**17
@@ -80,8 +82,7 @@ def draw(examples: Examples, part: Split) -> Samples:
     count = min(most, part.counts(steps).sum())
     windows = part.draw(0, 0, count, steps, first_frame=0.05, early=0.3)
     windows = np.unique([*windows, part.tile(steps)[0]], axis=0)  # at least one opens a run
-    frames = examples.frames(windows, steps + 1).astype(float)
-    parameters = examples.inputs(windows, 1).get(PARAMETER, np.zeros((len(windows), 1, 0)))
+    frames, parameters = _read(examples, windows, steps)
     lines = np.moveaxis(frames[:, -1], -1, 0).reshape(frames.shape[-1], -1, frames.shape[-2])
     rounding = np.finfo(examples.data.dtype).eps * np.abs(description.normalisation.zeros) / 2
     noise = white_noise(lines[:, :1024])
@@ -90,7 +91,20 @@ def draw(examples: Examples, part: Split) -> Samples:
     else:  # fine detail can look like noise, and the survey has found none to speak of
         noise *= noise < NOTABLE_NOISE
     noise = np.maximum(noise, np.maximum(rounding, ROUNDING))
-    return Samples(frames, parameters[:, 0].astype(float), noise)
+    return Samples(frames, parameters, noise)
+
+
+def whole_forecasts(examples: Examples) -> Samples:
+    """Some of the validation split."""
+    steps = examples.splits.horizon
+    most = FORECAST_VALUES // (steps * examples.data.frame_values)
+    windows = subsample(examples.splits.validation.tile(steps), most)
+    return Samples(*_read(examples, windows, steps), np.full(1, ROUNDING))
+
+
+def _read(examples: Examples, windows: Windows, steps: int) -> tuple[HostFrames, np.ndarray]:
+    parameters = examples.inputs(windows, 1).get(PARAMETER, np.zeros((len(windows), 1, 0)))
+    return examples.frames(windows, steps + 1).astype(float), parameters[:, 0].astype(float)
 
 
 def coarsest_grid(samples: Samples) -> Shape:

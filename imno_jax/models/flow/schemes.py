@@ -26,12 +26,16 @@ FINEST = 4
 """A flow's grid has at most this many times the points of the data along an axis."""
 WORTH = 0.25
 """Twice the work has to lower the misfit by a factor of 2 to this power."""
+COSTLY = 1000
+"""And each time that a frame takes this many more transforms, by a further factor of e."""
 
 
 def with_enough_substeps(solver: Solver, fit: Fitted, samples: Samples) -> Fitted:
-    """Double the substeps for as long as that clearly helps."""
+    """Double the substeps for as long as that clearly helps, and further to end a blow-up."""
     while fit.misfit > ROUNDING and (substeps := 2 * fit.flow.scheme.substeps) <= MOST_SUBSTEPS:
         finer = attempt(solver, solved_with(fit.flow, substeps=substeps), samples)
+        if 0 < fit.blown <= finer.blown and 4 * substeps <= MOST_SUBSTEPS:
+            finer = attempt(solver, solved_with(fit.flow, substeps=4 * substeps), samples)
         if finer.misfit > 0.9 * fit.misfit:
             break
         fit = finer
@@ -56,6 +60,13 @@ def converged(solver: Solver, flow: Flow, samples: Samples, tolerance: float) ->
     return flow
 
 
+def steadiest(solver: Solver, flow: Flow, forecasts: Samples) -> Flow:
+    """Aliasing may help a single step of under-resolved data, and yet grow over many."""
+    options = [flow, *(solved_with(flow, dealiasing=(x, x)) for x in (0.85, 2 / 3))]
+    options += [solved_with(x, substeps=2 * flow.scheme.substeps) for x in options]
+    return min(options, key=lambda x: attempt(solver, x, forecasts).misfit * cost(x) ** WORTH)
+
+
 def best_scheme(
     solver: Solver, fit: Fitted, samples: Samples, local: Linearised, floor: float
 ) -> Fitted:
@@ -68,6 +79,10 @@ def best_scheme(
     estimator = np.linalg.pinv(local.matrix / norms, rcond=DEPENDENT) / norms[:, None]
     known: dict[Flow, tuple[float, np.ndarray]] = {}
 
+    def price(flow: Flow) -> float:
+        each = cost(flow) / samples.frames[0, 0].size
+        return WORTH * math.log(each) + each / COSTLY
+
     def merit(flow: Flow) -> float:
         if flow not in known:
             missed = solver.missed(flow, samples)
@@ -76,7 +91,7 @@ def best_scheme(
             left = np.sum((rows - local.matrix @ steps) ** 2) + np.mean(sizes(missed) == WORST)
             noise = min(floor, fit.misfit) ** 2  # what noise leaves says nothing of the scheme
             left = max(left - 0.98 * noise, 0.02 * noise) + 1e-14
-            known[flow] = math.log(left) / 2 + WORTH * math.log(cost(flow)), steps
+            known[flow] = math.log(left) / 2 + price(flow), steps
         return known[flow][0]
 
     def with_best_substeps(flow: Flow) -> Flow:
@@ -115,7 +130,7 @@ def best_scheme(
             key=merit,
         )
         flow = with_best_dealiasing(flow)
-        if known[flow][0] - WORTH * math.log(cost(flow)) > math.log(3 * floor):
+        if known[flow][0] - price(flow) > math.log(3 * floor):
             flow = with_best_grid(flow)
     else:  # a linear step is exact
         flow = solved_with(flow, order=2, substeps=1)

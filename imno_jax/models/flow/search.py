@@ -11,7 +11,8 @@ from imno_jax.data.examples import Examples
 from imno_jax.models.flow.fitting import noise_floor, sizes, solved_with
 from imno_jax.models.flow.proposals import with_columns
 from imno_jax.models.flow.rounds import NEARLY_EXACT, PLAUSIBLE, PROMISING, polish, search
-from imno_jax.models.flow.samples import Samples, coarsest_grid, draw
+from imno_jax.models.flow.samples import Samples, coarsest_grid, draw, whole_forecasts
+from imno_jax.models.flow.schemes import steadiest
 from imno_jax.models.flow.solver import Solver
 from imno_jax.pdes.learnt import roughness
 from imno_jax.schema.description import PARAMETER
@@ -45,6 +46,8 @@ def find_flow(
     left = _share_left(solver, flow, few)[0]
     if left < PLAUSIBLE:
         flow = _polished(solver, flow, smooth)
+        if flow.is_nonlinear and left > NEARLY_EXACT:
+            flow = steadiest(solver, flow, whole_forecasts(examples))
         if not flow.is_nonlinear:  # a linear step is exact, and cheap on any grid
             flow = solved_with(flow, shape=pool.shape)
         elif _needs_graded_start(solver, flow, rough):
@@ -65,7 +68,8 @@ def refit_flow(flow: Flow, examples: Examples) -> Flow:
 
 
 def _polished(solver: Solver, flow: Flow, pool: Samples) -> Flow:
-    return polish(solver, flow, pool.few(NOISY_FINAL_VALUES if pool.is_noisy else FINAL_VALUES))
+    samples = pool.few(NOISY_FINAL_VALUES if pool.is_noisy else FINAL_VALUES)
+    return polish(solver, flow, samples, solver.work + WORK)
 
 
 def _by_roughness(pool: Samples, shape: Shape) -> tuple[Samples, Samples, float]:

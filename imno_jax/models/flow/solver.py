@@ -46,7 +46,10 @@ class Solver:
 
         Differences need no second program, and cost less than forward-mode derivatives.
         """
-        forecaster, base = self._forecaster(flow, samples), coefficients_at(flow, samples.parameters)
+        forecaster, base = (
+            self._forecaster(flow, samples),
+            coefficients_at(flow, samples.parameters),
+        )
 
         def forecast(change: np.ndarray | float) -> np.ndarray:
             return forecaster(base + change).reshape(len(samples), -1)[:, values]
@@ -65,7 +68,9 @@ class Solver:
         scheme, terms = flow.scheme, flow.distinct_terms
         key = terms, replace(scheme, substeps=scheme.substeps * graded, dealiasing=(0, 0)), graded
         if key not in self._programs:
-            self._programs[key] = jax.jit(partial(solve, flow, graded=graded), static_argnums=[2] * graded)
+            self._programs[key] = jax.jit(
+                partial(solve, flow, graded=graded), static_argnums=[2] * graded
+            )
             self.work += COMPILATION * (8 + len(terms))
         step = self._programs[key]
 

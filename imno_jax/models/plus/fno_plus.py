@@ -112,11 +112,9 @@ class FNOPlus(Model):
             corrected = cls.build(replace(plain, flow=flow), settings)
             if "network" in corrected.without:
                 return {"": corrected}
-            if (
-                flow.is_supported
-            ):  # an equation holds beyond the range of its data, unlike the bound
-                alone = corrected.clone(without=(*corrected.without, "network", "bound"))
-                with_flow["the flow alone"] = alone
+            # An equation holds beyond the range of its data, where the bound would stop it.
+            parts = ("network", "bound") if flow.is_supported else ("network",)
+            with_flow["the flow alone"] = corrected.clone(without=(*corrected.without, *parts))
             with_flow["the flow and a network"] = corrected
         elif "network" in settings.get("without", ()):
             return {"": cls.build(plain, settings)}
