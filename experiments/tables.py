@@ -28,6 +28,43 @@ PROBLEMS = {
     "dam_break": "Shallow water between walls; three channels",
     "reactor": "A tubular reactor with a signal and a parameter",
 }
+SINGLE = "60 frames after the first 70%"
+FRESH = "50 steps of four fresh runs"
+FLOWS = {
+    "KS": ("`KS.mat`, one run", SINGLE),
+    "KdV": ("`KdV.mat`, one run", SINGLE),
+    "NLS": ("`NLS.mat`, one complex run", SINGLE),
+    "noisy": ("Kuramoto-Sivashinsky, one run with 3% noise", "20 steps from clean states"),
+    "flame_ks_10": ("KS flames at five β from 6 to 24", "20 steps, at the worst of nine β"),
+    "flame_ms_10": ("MS flames at six β from 6.7 to 40", "20 steps, at the worst of eleven β"),
+    "cahn_hilliard": ("Cahn-Hilliard in 2D, five runs", FRESH),
+    "ginzburg_landau": ("Complex Ginzburg-Landau, five runs", FRESH),
+    "fitzhugh_nagumo": ("FitzHugh-Nagumo in 2D, five runs", FRESH),
+    "swift_hohenberg": ("Swift-Hohenberg in 2D, five runs", FRESH),
+    "gray_scott": ("Gray-Scott in 2D, five runs", FRESH),
+}
+INEXPRESSIBLE = {
+    "budworm": "The budworm's reaction, with u² / (1 + u²)",
+    "saturating": "The reaction sin 3u - u / (1 + u²)",
+    "burgers_sharp": "`burgers_sharp`, whose shocks the grid does not resolve",
+    "under_resolved": "`kolmogorov_turbulent` on 32² points",
+    "white_noise": "White noise",
+}
+APEBENCH = {
+    "1d_diff_burgers": "1.3e-02",
+    "1d_diff_kdv": "1.2e-02",
+    "1d_diff_ks": "5.1e-02",
+    "1d_diff_ks_cons": "2.4e-01",
+    "2d_diff_burgers": "5.3e-02",
+    "2d_diff_ks": "2.0e-01",
+    "2d_phy_gs_type": "5.5e-02",
+    "2d_phy_kolm_flow": "6.9e-01",
+    "2d_phy_kolm_flow_64": "4.3e-01",
+    "3d_diff_burgers": "1.5e-01",
+    "3d_diff_ks": "3.7e-01",
+    "3d_phy_gs_type": "5.2e-02",
+    "3d_phy_sh": "4.9e-02",
+}
 GOALS = {"training": 4, "rollout": 5, "data": 2, "time": 100}
 
 
@@ -102,6 +139,78 @@ def public_files():
         run = read_json(file)
         found = map(percent, (run["error"], *run["baselines"].values()))
         yield f"`{file.stem}`", str(run["steps"]), *found, f"{run['seconds'] / 60:.1f}"
+
+
+def flow_results(names):
+    return {name: read_json(RESULTS / f"flows/{name}.json") for name in names}
+
+
+def flows():
+    yield "Data", "Scored on", "Error", "Worst coefficient", "Seconds"
+    for name, run in flow_results(FLOWS).items():
+        worst = percent(run["coefficient_error"]) if "coefficient_error" in run else ""
+        yield *FLOWS[name], percent(run["rel_l2"]), worst, f"{run['seconds']:.0f}"
+
+
+def inexpressible():
+    yield "Data", "The flow", "Default", "`without=flow`, two seeds"
+    for name, run in flow_results(INEXPRESSIBLE).items():
+        use = (
+            "claimed"
+            if run["equation"]
+            else "used"
+            if "the flow" in run["chosen"].split(",")[0]
+            else "not used"
+        )
+        others = ", ".join(map(percent, run.get("without_flow", []))) or "the same run"
+        yield INEXPRESSIBLE[name], use, percent(run["rel_l2"]), others
+
+
+def few_runs():
+    yield "Runs", "Noise", "Default", "Network alone", "FNO"
+    for runs, noise in [(1, 0), (10, 0), (1000, 0), (10, 0.01), (10, 0.1)]:
+        each = (
+            read_json(RESULTS / f"few_runs/{x}-{runs}-{noise:g}.json")
+            for x in ("default", "network", "fno")
+        )
+        yield (
+            f"{runs:,}",
+            f"{noise:.0%}",
+            *(f"{percent(x['rel_l2'])} ({x['seconds']:.0f} s)" for x in each),
+        )
+
+
+def sindy():
+    yield "Data", "Ours", "PySINDy"
+    for name, run in read_json(RESULTS / "sindy.json").items():
+        yield name, *(f"{percent(x['error'])} ({x['false_terms']})" for x in run.values())
+
+
+def defaults():
+    yield "Case", "Model", "Test error", "Shipped", "Minutes", "Diverged", "Long runs"
+    for case, run in by_case("defaults").items():
+        late = f"pattern {percent(run['pattern_error'])}" if "pattern_error" in run else ""
+        if gaps := run.get("gaps"):
+            late = f"RMS {gaps['rms']:.1%}, autocorrelation {gaps['autocorrelation']:.3f}"
+        if own := run.get("solver_in_float32"):
+            late += f" (solver in float32: {own['rms']:.1%}, {own['autocorrelation']:.3f})"
+        errors = list(run["errors"].values())[-1], by_case("zoo", "-0")[case]["test"]["rel_l2"]
+        yield (
+            f"`{case}`",
+            run["chosen"].split(",")[0].removeprefix("the "),
+            *map(percent, errors),
+            f"{run['seconds'] / 60:.1f}",
+            f"{run['diverged']} of {run['runs']}",
+            late,
+        )
+
+
+def apebench():
+    yield "Scenario", "Best published", "Default", "Seconds"
+    for file in sorted(RESULTS.glob("apebench/*.json")):
+        run, (dimension, name) = read_json(file), file.stem.split("_", 1)
+        best = APEBENCH.get(file.stem, "")
+        yield f"{dimension.upper()} `{name}`", best, f"{run['error']:.1e}", f"{run['seconds']:.0f}"
 
 
 def coverage():

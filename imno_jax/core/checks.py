@@ -59,7 +59,9 @@ def check_steps(steps: int, bytes_per_frame: int = 0, every: int = 1) -> None:
 
 def check_memory(size: float, what: str, on_device: bool = False) -> None:
     """Refuse at once what the operating system would kill later."""
-    limits = {"this machine has": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")}
+    limits: dict[str, float] = {
+        "this machine has": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    }
     if size > SURELY_FITS:
         limits["this container or job may use"] = container_limit()
         if on_device and (device := jax.local_devices()[0].memory_stats()):

@@ -35,7 +35,7 @@ def patches(u: Field, radius: int) -> Patches:
     return jnp.concatenate(copies).reshape(len(copies) * u.shape[-1], -1)
 
 
-def whitening(samples: Patches, channels: int) -> Float[np.ndarray, "inputs inputs"]:
+def whitening(samples: Patches | np.ndarray, channels: int) -> Float[np.ndarray, "inputs inputs"]:
     """Neighbours are nearly equal. This brings their differences up to the size of their sum.
 
     Each channel is whitened by itself, since training changes how the channels relate.

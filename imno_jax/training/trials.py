@@ -1,6 +1,7 @@
 """Choosing between plausible networks by a short training of each, and timing the chosen one."""
 
 import time
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -47,8 +48,9 @@ class Choice(NamedTuple):
 def choose(jobs: dict[str, Job]) -> Choice:
     """The job whose trial forecasts validation data best.
 
-    A history costs the user their forecasts from a single state. So it is tried only if one frame
-    does poorly, and taken only if it does clearly better.
+    Symmetries are compared in their plainest form, and only the best is refined. A history costs
+    the user their forecasts from a single state. So it is tried only if one frame does poorly, and
+    taken only if it does clearly better.
     """
     best, first = next(iter(jobs.items()))
     if len(jobs) == 1:
@@ -56,22 +58,25 @@ def choose(jobs: dict[str, Job]) -> Choice:
     if is_short := first.plan.steps < 2 * FEWEST_STEPS:
         jobs = _without_untried_symmetries(jobs)
         best, first = next(iter(jobs.items()))
-    needed = {name for name, job in jobs.items() if _is_first_of_its_kind(job, jobs)}
+    needed = _firsts(jobs, _kind)
     if is_short and len(needed) == 1:
         return Choice(first, f"{best}; the run is too short to try others")
     longest = max(job.network.domain.history for job in jobs.values())
     persistence = validation.persistence_error(_scored_on(first, longest))
     errors: dict[str, float] = {}
     improved: dict[str, bool] = {}
-    for name, job in jobs.items():
-        leader = jobs[best].network
+    plain = needed | _firsts(jobs, _structure)
+    for name in sorted(jobs, key=lambda x: (jobs[x].network.domain.history, x not in plain)):
+        job, leader = jobs[name], jobs[best].network
         is_longer = job.network.domain.history > leader.domain.history
         if errors and errors[best] < (POOR * persistence if is_longer else _enough(jobs[best])):
             break
-        if name in needed or _repays_a_trial(job, leader):
+        is_open = name in plain or _structure(job) == _structure(jobs[best])
+        if name in needed or (is_open and _repays_a_trial(job)):
             errors[name], improved[name] = _trial(name, job, longest)
             margin = _margin(job.network) / _margin(leader) * (CLEAR_GAIN if is_longer else 1)
-            if errors[name] < errors[best] * margin:
+            adds_nothing = job.network.domain.flow and not improved[name]
+            if errors[name] < errors[best] * margin and not adds_nothing:
                 best = name
     figures = "; ".join(f"{name} {percent(error)}" for name, error in errors.items())
     is_done = errors[best] < EXACT or not improved[best]
@@ -124,25 +129,25 @@ def _enough(job: Job) -> float:
     return EXACT
 
 
-def _repays_a_trial(job: Job, leader: Model) -> bool:
-    """Each trial has to be compiled. A refinement repays that only in a long run, on the leader."""
-    if job.network.starts_fast and not job.network.domain.flow:
-        own, other = job.network.domain, leader.domain
-        is_alike = all(
-            getattr(own, x) == getattr(other, x) for x in ("symmetric", "reflections", "history")
-        )
-        return is_alike and job.plan.steps >= SHORTEST_REFINED
-    return job.plan.steps >= 2 * FEWEST_STEPS
+def _firsts(jobs: dict[str, Job], key: Callable[[Job], Hashable]) -> set[str]:
+    """The name of the first job with each value of `key`."""
+    return set({key(job): name for name, job in reversed(jobs.items())}.values())
 
 
-def _is_first_of_its_kind(job: Job, jobs: dict[str, Job]) -> bool:
+def _kind(job: Job) -> Hashable:
     """However short the run, a history or a flow is neither taken nor left without a trial."""
+    domain = job.network.domain
+    return domain.history, domain.flow is None, Training() in job.stages
 
-    def kind(job: Job) -> tuple[int, bool, bool]:
-        domain = job.network.domain
-        return domain.history, domain.flow is None, Training() in job.stages
 
-    return job is next(x for x in jobs.values() if kind(x) == kind(job))
+def _structure(job: Job) -> Hashable:
+    domain = job.network.domain
+    return domain.history, domain.symmetric, domain.reflections
+
+
+def _repays_a_trial(job: Job) -> bool:
+    """Each trial has to be compiled, which a short run does not repay for a mere refinement."""
+    return job.plan.steps >= (SHORTEST_REFINED if job.network.starts_fast else 2 * FEWEST_STEPS)
 
 
 def _scored_on(job: Job, history: int) -> Examples:

@@ -161,7 +161,9 @@ def _add_openings(found: Tally, data: Trajectories, part: Split) -> None:
         for name, values in data.read_inputs(windows, 1).items():
             found.inputs[name].add(values, weight=0)
         means, sizes = _means_and_sizes(frames, np.isnan(frames))
-        found.openings.append(np.stack([means[:, 0, *[0] * data.ndim], sizes[:, 0]]))
+        found.openings.append(
+            np.stack([means.reshape(len(means), -1, means.shape[-1])[:, 0], sizes[:, 0]])
+        )
 
 
 def _means_and_sizes(frames: HostFrames, missing: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -88,9 +88,9 @@ def polish(solver: Solver, flow: Flow, samples: Samples, work: float) -> Flow:
         kept = np.delete(np.arange(len(doubts)), significance.argmin())
         effect = local.matrix @ fit.flow.coefficients
         values = least_squares(local.matrix[:, kept], effect)
-        fewer = {local.columns[index]: x for index, x in zip(kept, values, strict=True)}
+        others = {local.columns[index]: x for index, x in zip(kept, values, strict=True)}
         if solver.work < work:
-            return polish(solver, with_columns(fit.flow, fewer), samples, work)
+            return polish(solver, with_columns(fit.flow, others), samples, work)
     return replace(fit.flow, uncertainties=tuple(doubts.tolist()))
 
 

@@ -10,7 +10,7 @@ DEPENDENT = 3e-6
 
 def compress(columns: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A problem with the same solutions and misfits, and hardly more rows than columns."""
-    both = np.linalg.qr(np.column_stack([columns, target]), mode="r")
+    both = np.asarray(np.linalg.qr(np.column_stack([columns, target]), mode="r"))
     return both[:, :-1], both[:, -1]
 
 
