@@ -5,7 +5,7 @@ ARGS ?=
 BIN := $(VENV)/bin
 GPU := $(shell nvidia-smi -L >/dev/null 2>&1 && echo ,cuda12)
 
-.PHONY: setup demo data test lint bench verify check-gpu
+.PHONY: setup demo data test lint bench apebench verify check-gpu
 
 setup: $(VENV)/.installed
 
@@ -35,6 +35,16 @@ lint: setup
 
 bench: $(VENV)/.bench
 	$(BIN)/python experiments/benchmark.py $(ARGS)
+
+# APEBench pins an old exponax, so it makes its data in an environment of its own.
+$(VENV)/apebench/.installed: | setup
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet apebench==0.1.1
+	touch $@
+
+apebench: setup $(VENV)/apebench/.installed
+	$(BIN)/python experiments/apebench/run.py $(VENV)/apebench/bin/python $(ARGS)
+	$(BIN)/python experiments/tables.py
 
 verify: setup
 	$(BIN)/python experiments/inference/verify.py $(ARGS)

@@ -205,8 +205,12 @@ def defaults():
         )
 
 
+def apebench_headlines():
+    return (row[:3] for row in apebench() if row[1])
+
+
 def apebench():
-    yield "Scenario", "Best published", "Default", "Seconds"
+    yield "Scenario", "Best published", "imno-jax", "Seconds"
     for file in sorted(RESULTS.glob("apebench/*.json")):
         run, (dimension, name) = read_json(file), file.stem.split("_", 1)
         best = APEBENCH.get(file.stem, "")

@@ -1,6 +1,6 @@
 """How many fresh forecasts stay under `expected_error`.
 
-python experiments/analysis/coverage.py [CASE ...] trains each case briefly. The aim is 90%.
+python experiments/analysis/coverage.py [CASE ...] trains a network briefly on each. The aim is 90%.
 """
 
 from dataclasses import replace
@@ -19,7 +19,7 @@ CASES = ("burgers", "ks_8pi", "nonlocal_burgers_forced")
 
 if __name__ == "__main__":
     for name in parse(__doc__, CASES).cases:
-        model = imno_jax.fit(name, samples=2000, steps=4000)
+        model = imno_jax.fit(name, samples=2000, steps=2000, without="flow")
         steps = len(model.card.expected_error)
         truth = trajectories(replace(imno_jax.CASES[name], frames=steps + 1), 1234, np.arange(400))
         missed = mean_squared_errors(model.forecast(truth[:, 0], steps, False).frames, truth[:, 1:])

@@ -35,7 +35,6 @@ class Size:
 PAPER_SIZES = [
     Size("1D", (256,), 64, 24, 32, ((1, 40), (64, 40))),
     Size("2D", (64, 64), 20, 12, 5, ((1, 20), (64, 5))),
-    Size("3D", (32, 32, 32), 20, 6, 2, ((1, 10), (64, 1))),
 ]
 OTHER_SIZES = [
     Size("1D, odd grid", (255,), 64, 24, 32, ((1, 40), (64, 10))),
@@ -43,6 +42,7 @@ OTHER_SIZES = [
     # With an odd second axis the peer shifts its spectrum by one mode, and is another function.
     Size("2D, odd grid", (45, 64), 20, 12, 5, ((1, 20), (64, 2))),
     Size("2D, tenfold grid", (200, 200), 20, 12, 2, ((1, 20), (8, 2))),
+    Size("3D", (32, 32, 32), 20, 6, 2, ((1, 10), (16, 2))),
 ]
 
 

@@ -17,6 +17,7 @@ DATA = {
 def errors(name, case):
     model = imno_jax.MODELS[name]
     size = {key: value for key, value in SMALL.items() if key in model.defaults(Domain((64,)))}
+    size |= {"without": "flow"} if name.endswith("_plus") else {}
     trained = imno_jax.fit(
         case, model=name, windows=1 if model.block == 1 else 5, **size, **RUN, **DATA[case]
     )

@@ -132,7 +132,7 @@ def solve(
         return after(u, 1 - first, max(1, substeps - 1))
 
     shape, u = u.shape[1:-1], resample(u, grid.shape, first_axis=1)
-    if len(coefficients) == 1:
+    if coefficients.shape[0] == 1:
         u = frame(u, coefficients[0])
     else:
         u = jax.vmap(frame)(u[:, None], coefficients)[:, 0]

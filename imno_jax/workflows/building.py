@@ -111,7 +111,7 @@ def _jobs(
 ) -> dict[str, Job]:
     """A job for each form of the model that is worth a trial."""
     settings, flow, history = config.model.chosen | dict(own.options), None, 1
-    if issubclass(own.model, Model):
+    if issubclass(own.model, Model) and not (own.loss or own.optimizer):  # a flow would use neither
         flow, evidence = own.model.learn_flow(
             problem.domain, settings, problem.examples, config.train.minutes
         )

@@ -134,6 +134,8 @@ def test_coefficients_depend_on_a_parameter_and_hold_beyond_its_range():
     both = jax.jit(jax.value_and_grad(misfit))
     values, slopes = np.transpose([both(tau) for tau in (0.3, 0.399, 0.4, 0.401)])
     assert values[0] < 1e-6
+    exported = model.export(20).call(truth[:, 0], {"tau": np.float32([0.3, 0.3])})
+    assert distance(exported, truth) < 1e-3
     assert slopes[2] == pytest.approx((values[3] - values[1]) / 0.002, rel=1e-2)
 
 
