@@ -48,6 +48,7 @@ INEXPRESSIBLE = {
     "saturating": "The reaction sin 3u - u / (1 + u²)",
     "burgers_sharp": "`burgers_sharp`, whose shocks the grid does not resolve",
     "under_resolved": "`kolmogorov_turbulent` on 32² points",
+    "winds": "Measured monthly winds, declared periodic",
     "white_noise": "White noise",
 }
 APEBENCH = {
@@ -153,17 +154,10 @@ def flows():
 
 
 def inexpressible():
-    yield "Data", "The flow", "Default", "`without=flow`, two seeds"
+    yield "Data", "Equation claimed", "Flow", "Seconds"
     for name, run in flow_results(INEXPRESSIBLE).items():
-        use = (
-            "claimed"
-            if run["equation"]
-            else "used"
-            if "the flow" in run["chosen"].split(",")[0]
-            else "not used"
-        )
-        others = ", ".join(map(percent, run.get("without_flow", []))) or "the same run"
-        yield INEXPRESSIBLE[name], use, percent(run["rel_l2"]), others
+        claimed = "yes" if run["claimed"] else "no"
+        yield INEXPRESSIBLE[name], claimed, run["flow"], f"{run['seconds']:.0f}"
 
 
 def few_runs():

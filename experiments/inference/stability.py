@@ -57,10 +57,11 @@ def variation(runs):
 
 
 def at_rest(ours, theirs):
-    """The first channel's error at the last frame, over the size of its pattern."""
+    """The error of the last density's amplitudes over their size. A uniform flow moves it along."""
     space = tuple(range(1, ours.ndim - 2))
-    ours, theirs = ours[: len(theirs), -1, ..., 0], theirs[:, -1, ..., 0]
-    return float(np.mean(np.std(ours - theirs, space) / np.std(theirs, space)))
+    last = (u[: len(theirs), -1, ..., 0] for u in (ours, theirs))
+    a, b = (np.abs(np.fft.fftn(u - u.mean(space, keepdims=True), axes=space)) for u in last)
+    return float(np.mean(np.sqrt(np.sum((a - b) ** 2, space) / np.sum(b**2, space))))
 
 
 def measure(name, model):

@@ -17,7 +17,11 @@ from experiments.models.equations import SYSTEMS
 from imno_jax.analysis.metrics import relative_l2
 from imno_jax.core.devices import start
 from imno_jax.core.files import write_json
+from imno_jax.data.identity import identify
+from imno_jax.data.reading import as_config, open_data
 from imno_jax.inference.equation import coefficients
+from imno_jax.models.flow.search import find_flow
+from imno_jax.training.problem import examine
 
 RESULTS = Path(__file__).parents[1] / "results/flows"
 SWEEPS = {
@@ -93,35 +97,30 @@ def unshipped(name, _):
     return facts | {"coefficient_error": coefficient_error(model, system.truth)}
 
 
-def inexpressible(name, _):
-    """The test error with the flow and without. They can differ only where a flow is tried."""
-    data, settings = {
-        "budworm": lambda: (SYSTEMS["budworm"].runs(20, frames=41), {}),
-        "saturating": lambda: (SYSTEMS["saturating"].runs(20), {}),
-        "under_resolved": lambda: ("kolmogorov_turbulent", {"samples": 20, "space_stride": 2}),
-        "white_noise": lambda: (
-            np.random.default_rng(0).normal(size=(5, 100, 64)),
-            {"periodic": 0},
-        ),
-        "burgers_sharp": lambda: ("burgers_sharp", {"samples": 100}),
-    }[name]()
-    model, facts = fitted(data, steps=1000, **settings)
-    facts["rel_l2"] = list(model.card.errors.values())[-1]
-    if not facts["flow"].startswith("none"):
-        others = (fitted(data, steps=1000, without="flow", seed=x, **settings)[0] for x in (0, 1))
-        facts["without_flow"] = [list(x.card.errors.values())[-1] for x in others]
-    return facts
+def inexpressible(name, folder):
+    """What the search concludes, and how long that takes."""
+    config, arrays = as_config(*INEXPRESSIBLE[name](folder))
+    problem = examine(*identify(open_data(config, arrays)), config)
+    started = time.monotonic()
+    flow, evidence = find_flow(problem.domain, problem.examples)
+    facts = {"offered": bool(flow), "claimed": bool(flow and flow.is_supported), "flow": evidence}
+    return facts | {"seconds": time.monotonic() - started}
 
 
+INEXPRESSIBLE = {
+    "budworm": lambda _: (SYSTEMS["budworm"].runs(20, frames=41), {}),
+    "saturating": lambda _: (SYSTEMS["saturating"].runs(20), {}),
+    "burgers_sharp": lambda _: ("burgers_sharp", {"samples": 200}),
+    "under_resolved": lambda _: ("kolmogorov_turbulent", {"samples": 20, "space_stride": 2}),
+    "winds": lambda folder: (folder / "monthly_navy_winds.cdf", {"periodic": (0, 1)}),
+    "white_noise": lambda _: (np.random.default_rng(0).normal(size=(5, 100, 64)), {"periodic": 0}),
+}
 EXPERIMENTS = {
     **{name: partial(single_run, name) for name in ("KS", "KdV", "NLS")},
     "noisy": noisy,
     **{case: partial(sweep, case) for case in SWEEPS},
     **{name: partial(unshipped, name) for name, x in SYSTEMS.items() if x.truth},
-    **{
-        name: partial(inexpressible, name)
-        for name in ("budworm", "saturating", "under_resolved", "white_noise", "burgers_sharp")
-    },
+    **{name: partial(inexpressible, name) for name in INEXPRESSIBLE},
 }
 
 if __name__ == "__main__":

@@ -75,8 +75,11 @@ def choose(jobs: dict[str, Job]) -> Choice:
         if name in needed or (is_open and _repays_a_trial(job)):
             errors[name], improved[name] = _trial(name, job, longest)
             margin = _margin(job.network) / _margin(leader) * (CLEAR_GAIN if is_longer else 1)
-            adds_nothing = job.network.domain.flow and not improved[name]
-            if errors[name] < errors[best] * margin and not adds_nothing:
+            if (
+                job.network.domain.flow
+            ):  # a correction may drift in long runs, where a flow does not
+                margin = CLEAR_GAIN
+            if errors[name] < errors[best] * margin:
                 best = name
     figures = "; ".join(f"{name} {percent(error)}" for name, error in errors.items())
     is_done = errors[best] < EXACT or not improved[best]

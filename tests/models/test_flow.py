@@ -164,14 +164,14 @@ def test_no_equation_is_claimed_for_data_that_have_none(kind):
 
 
 def test_the_network_corrects_what_the_terms_cannot_express():
-    system = replace(fisher(), nonlinear=lambda u: [0.02 * np.sin(12 * u) - u**2])
-    settings = SMALL | {"without": (), "steps": 300, "symmetric": 0, "optimizer": "soap"} | QUICK
+    system = replace(fisher(), nonlinear=lambda u: [0.05 * (np.roll(u, 9, axis=-1) - u) - u**2])
+    settings = SMALL | {"without": (), "steps": 100, "symmetric": 0, "optimizer": "soap"} | QUICK
     settings |= {"history": 1, "layers": 2, "rate": 0.02}
     model = imno_jax.fit(system.runs(20, frames=12), **settings)
     flow_alone = replace(model, network=model.network.clone(without=("network",)))
     test = system.runs(4, frames=12, seed=1)["u"][..., None]
     errors = [distance(x.rollout(test[:, 0], 11), test) for x in (model, flow_alone)]
-    assert model.network.domain.flow and model.equation is None and errors[0] < 0.7 * errors[1]
+    assert model.network.domain.flow and model.equation is None and errors[0] < 0.5 * errors[1]
 
 
 def test_mirror_symmetry_is_found_with_its_sign_and_not_where_there_is_a_drift():

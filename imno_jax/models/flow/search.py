@@ -58,6 +58,8 @@ def find_flow(
         # The linear propagator, which is free in every mode, does all that a linear flow can.
         if flow.is_supported or (flow.is_nonlinear and left < PROMISING):
             return flow, _evidence(flow, held_out_left, pool.is_noisy)
+    if not flow.terms:
+        return None, "none was found"
     return None, f"none; the best that was found explains {max(0, 1 - left):.0%} of a step"
 
 
