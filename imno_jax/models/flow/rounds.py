@@ -30,7 +30,7 @@ from imno_jax.schema.flow import CONSTANT, Flow
 MOST_ROUNDS = 6
 MOST_ITERATIONS = 15
 RIVALS = 24
-PLAUSIBLE, PROMISING, NEAR, NEARLY_EXACT = 0.3, 0.1, 0.02, 1e-3
+PLAUSIBLE, PROMISING, NEAR, NEARLY_EXACT = 0.5, 0.1, 0.02, 1e-3
 """Shares of the change in a step that a flow may miss."""
 
 
