@@ -13,7 +13,7 @@ import imno_jax
 from imno_jax.core.devices import hardware
 from imno_jax.core.files import write_json
 
-PARTS = ("operators", "sizes", "solvers", "scaling", "models", "commands", "memory", "learning")
+PARTS = ("operators", "sizes", "solvers", "scaling", "models", "commands", "learning")
 
 
 def rows(part, options):

@@ -42,7 +42,6 @@ OTHER_SIZES = [
     # With an odd second axis the peer shifts its spectrum by one mode, and is another function.
     Size("2D, odd grid", (45, 64), 20, 12, 5, ((1, 20), (64, 2))),
     Size("2D, tenfold grid", (200, 200), 20, 12, 2, ((1, 20), (8, 2))),
-    Size("3D", (32, 32, 32), 20, 6, 2, ((1, 10), (16, 2))),
 ]
 
 
@@ -68,10 +67,9 @@ def peer_model(size, params):
     for i in range(4):
         layer = stack[f"FourierLayer_{i}"]
         spectral = layer["spectral"][..., : size.width] + 1j * layer["spectral"][..., size.width :]
-        if full := range(1, len(size.shape)):
-            spectral = np.fft.fftshift(spectral, axes=tuple(full))
-            # The conjugates of these modes are not kept. We count them, and the peer does not.
-            spectral[0][np.any(np.indices(spectral.shape[1:-2]) == 0, axis=0)] *= 2
+        if len(size.shape) == 2:
+            spectral = np.fft.fftshift(spectral, axes=1)
+            spectral[0, 0] *= 2  # this mode's conjugate is not kept; we count it, the peer does not
         values[f"fno_blocks.convs.{i}.weight.tensor"] = spectral.T.swapaxes(0, 1)
         values[f"fno_blocks.convs.{i}.bias"] = layer["bias"]
         values[f"fno_blocks.fno_skips.{i}.conv.weight"] = layer["kernel"].T
