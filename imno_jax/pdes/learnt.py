@@ -52,11 +52,14 @@ def equation(flow: Flow, grid: Grid, coefficients: Any, dealiasing: Sequence[Any
     free = np.stack([(grid.laplacian != 0) | (c not in flow.conserved) for c in channels])
     entering, leaving = (grid.nyquist_fraction.max(axis=0) < share for share in dealiasing)
     zero = np.zeros(grid.laplacian.shape)
+    damping = flow.scheme.filter * np.sum(grid.nyquist_fraction**16, axis=0)
 
     def entry(row: int, column: int) -> Any:
         own = [x for x in terms if x.channel == row and [f[0] for f in x.factors] == [column]]
         rates = sum((terms[x] * symbol(grid, x.factors[0][1]) for x in own), zero) * free[row]
-        return rates - xp.maximum(rates.real - FASTEST_GROWTH, 0) if row == column else rates
+        if row != column:
+            return rates
+        return rates - xp.maximum(rates.real - FASTEST_GROWTH, 0) - damping
 
     coupled = any(len(x.factors) == 1 and x.factors[0][0] != x.channel for x in terms)
     if coupled:

@@ -40,6 +40,7 @@ class Scheme:
         dealiasing: The shares of the wavenumbers that enter a product, and that leave it.
         real_weights: Whether the weights of the nonlinear term lose their imaginary parts. Many
             solvers drop them, which is an error of first order where waves disperse.
+        filter: The rate at which a filter of 16th order damps the finest mode.
     """
 
     shape: Shape
@@ -47,6 +48,7 @@ class Scheme:
     substeps: int = 2
     dealiasing: tuple[float, float] = (2.0, 1.0)
     real_weights: bool = False
+    filter: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from imno_jax.models.flow.search import find_flow
 from imno_jax.models.flow.selection import backward, stepwise
 from imno_jax.pdes.learnt import advance_flow
 from imno_jax.pdes.phi import matrix_phi_functions
+from imno_jax.schema.flow import Flow, Scheme, Term
 
 QUICK = {"manifold": {"steps": 0}}
 
@@ -172,6 +173,15 @@ def test_the_network_corrects_what_the_terms_cannot_express():
     test = system.runs(4, frames=12, seed=1)["u"][..., None]
     errors = [distance(x.rollout(test[:, 0], 11), test) for x in (model, flow_alone)]
     assert model.network.domain.flow and model.equation is None and errors[0] < 0.5 * errors[1]
+
+
+def test_a_filter_damps_the_finest_mode_at_its_rate_and_spares_long_waves():
+    still = Flow(
+        Scheme((32,), filter=1.0), (2 * np.pi,), (0.0,), (), (), (Term(0),), ((0, 0),), (0.0,)
+    )
+    waves = np.cos(np.outer([2, 16], np.arange(32) * np.pi / 16))[..., None].astype("f")
+    after = advance_flow(still, waves, np.zeros((2, 0)))
+    np.testing.assert_allclose(after, waves * np.exp([0, -1])[:, None, None], atol=1e-6)
 
 
 def test_mirror_symmetry_is_found_with_its_sign_and_not_where_there_is_a_drift():

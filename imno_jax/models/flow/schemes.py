@@ -61,10 +61,23 @@ def converged(solver: Solver, flow: Flow, samples: Samples, tolerance: float) ->
 
 
 def steadiest(solver: Solver, flow: Flow, forecasts: Samples) -> Flow:
-    """Aliasing may help a single step of under-resolved data, and yet grow over many."""
-    options = [flow, *(solved_with(flow, dealiasing=(x, x)) for x in (0.85, 2 / 3))]
-    options += [solved_with(x, substeps=2 * flow.scheme.substeps) for x in options]
-    return min(options, key=lambda x: attempt(solver, x, forecasts).misfit * cost(x) ** WORTH)
+    """Aliasing may help a single step of under-resolved data, and yet grow over many.
+
+    It may do so in rare states only, so a filter is kept unless it clearly costs accuracy.
+    """
+    filtered = solved_with(flow, filter=1.0)
+    options = [
+        flow,
+        filtered,
+        solved_with(filtered, substeps=2 * flow.scheme.substeps),
+        *(solved_with(filtered, dealiasing=(x, x)) for x in (0.85, 2 / 3)),
+    ]
+
+    def merit(flow: Flow) -> float:
+        risk = 1 if flow.scheme.filter else 1.5
+        return risk * attempt(solver, flow, forecasts).misfit * cost(flow) ** WORTH
+
+    return min(options, key=merit)
 
 
 def best_scheme(
