@@ -25,7 +25,7 @@ data: setup
 	$(BIN)/python data_gen/generate.py $(PDE) $(ARGS)
 
 test: setup
-	$(BIN)/python -m pytest -q -n 2 $(ARGS)
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -174,6 +174,9 @@ def _trial(name: str, job: Job, history: int) -> tuple[float, bool]:
     except DivergenceError:
         return float("inf"), False
     examples = _scored_on(job, history)
-    params, held_out = of_seed(state.params, 0), validation.held_out(examples)
-    error = validation.validation_error(job.network, params, examples, held_out)
+    flow, batches = job.network.domain.flow, [validation.held_out(examples)]
+    if flow and not flow.is_supported:  # it may blow up from rare states, which a few would miss
+        batches.append(validation.held_out(examples, 8 * validation.VALIDATION_VALUES))
+    params = of_seed(state.params, 0)
+    error = max(validation.validation_error(job.network, params, examples, x) for x in batches)
     return error, any(state.progress.best_steps)

@@ -34,8 +34,8 @@ def validation_windows(examples: Examples, most_values: int) -> Windows:
     return subsample(windows, most)
 
 
-def held_out(examples: Examples) -> Batch:
-    return examples.read(validation_windows(examples, VALIDATION_VALUES), examples.splits.horizon)
+def held_out(examples: Examples, most_values: int = VALIDATION_VALUES) -> Batch:
+    return examples.read(validation_windows(examples, most_values), examples.splits.horizon)
 
 
 def validation_error(network: Model, params: PyTree, examples: Examples, batch: Batch) -> float:

@@ -83,15 +83,15 @@ def build(problem: Problem, config: Config, own: Own, started: float) -> Built:
         findings[topic] = words
         announce(as_table({topic: words}))
 
-    start = load(config.train.start_from, own.for_loading) if config.train.start_from else None
-    if start and start.network.domain.flow and Training() not in start.network.stages():
-        note("Start", "the model to start from is an equation alone, which is learnt afresh")
-        config, start = config.updated({"start_from": None}), None
-    if start:
+    if config.train.start_from:
+        start = load(config.train.start_from, own.for_loading)
         config = _inherit(config, start)
-        job = _job(*adopt(problem, start), config, own)
-        state = State(stacked([start.params] * config.train.seeds))
-    else:
+        if adopted := _adopted(problem, start, config, note):
+            job = _job(*adopted, config, own)
+            state = State(stacked([start.params] * config.train.seeds))
+        else:
+            config = config.updated({"start_from": None})
+    if state is None:
         job, evidence, is_done = choose(_jobs(problem, config, own, note))
         note("Chosen", evidence)
         most = FEWEST_STEPS if is_done else None
@@ -104,6 +104,22 @@ def build(problem: Problem, config: Config, own: Own, started: float) -> Built:
         if steps != job.plan.steps:
             job = job.with_settings({"steps": steps, "patience": job.config.train.patience})
     return _announced(Built(job, state, {key: x for key, x in findings.items() if x}))
+
+
+def _adopted(
+    problem: Problem, start: Surrogate, config: Config, note: Callable[[str, str], None]
+) -> tuple[Problem, Model] | None:
+    """A flow alone has no weights to tune, so it is learnt anew. None if these data have none."""
+    problem, network = adopt(problem, start)
+    if not network.domain.flow or Training() in network.stages():
+        return problem, network
+    flow, evidence = network.learn_flow(problem.domain, {}, problem.examples, config.train.minutes)
+    if not (flow and flow.is_supported):
+        note("Start", "afresh: the model to start from is a flow alone, and these data need more")
+        return None
+    note("Flow", evidence)
+    network = network.clone(domain=replace(network.domain, flow=flow))
+    return problem.for_network(network), network
 
 
 def _jobs(

@@ -164,7 +164,8 @@ def test_the_default_suits_itself_to_the_data():
     assert {type(x) for x in networks(u[:, :, :11])} == {IMNOLocal}
     assert {type(x) for x in networks(u[:, :, :11], modes=4)} == {IMNOPlus}
     scaled = np.random.default_rng(0).uniform(1, 10, (60, 1, 1, 1)) * (1 + drifting_waves(60) / 9)
-    assert [bool(x.domain.floors) for x in networks(scaled)] == [False, True, True]
+    forms = [(x.domain.symmetric, bool(x.domain.floors)) for x in networks(scaled)]
+    assert forms == [(axes, floors) for axes in ((0,), ()) for floors in (False, True, True)]
 
 
 def test_default_windows_and_batch_shrink_but_explicit_ones_are_refused():

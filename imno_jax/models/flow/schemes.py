@@ -63,21 +63,17 @@ def converged(solver: Solver, flow: Flow, samples: Samples, tolerance: float) ->
 def steadiest(solver: Solver, flow: Flow, forecasts: Samples) -> Flow:
     """Aliasing may help a single step of under-resolved data, and yet grow over many.
 
-    It may do so in rare states only, so a filter is kept unless it clearly costs accuracy.
+    It may do so in rare states only. So a flow is filtered and dealiased, unless that doubles its
+    error.
     """
-    filtered = solved_with(flow, filter=1.0)
-    options = [
-        flow,
-        filtered,
-        solved_with(filtered, substeps=2 * flow.scheme.substeps),
-        *(solved_with(filtered, dealiasing=(x, x)) for x in (0.85, 2 / 3)),
-    ]
+    safe = [solved_with(flow, filter=1.0, dealiasing=(x, x)) for x in (0.85, 2 / 3)]
+    safe += [solved_with(safe[0], substeps=2 * flow.scheme.substeps)]
 
     def merit(flow: Flow) -> float:
-        risk = 1 if flow.scheme.filter else 1.5
+        risk = 1 if flow.scheme.filter else 2
         return risk * attempt(solver, flow, forecasts).misfit * cost(flow) ** WORTH
 
-    return min(options, key=merit)
+    return min([flow, *safe], key=merit)
 
 
 def best_scheme(
