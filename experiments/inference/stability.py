@@ -79,12 +79,10 @@ def measure(name, model):
     )
     theirs = trajectories(replace(case, frames=frames), SEED, followed)[:, ::every]
     largest = np.abs([ranges["values"] for ranges in model.card.valid.values()]).max()
-    unbounded = replace(
-        model, network=model.network.clone(without=(*model.network.without, "bound"))
-    )
+    unbounded = replace(model, params={k: x for k, x in model.params.items() if k != "bound"})
     states = np.concatenate(ours[:, 1 :: max(1, ours.shape[1] // 25)])
     states = states[np.isfinite(states).reshape(len(states), -1).all(axis=1)]
-    held = metrics.relative_l2(*(m.rollout(states, 1)[:, 1:] for m in (model, unbounded))) > 1e-5
+    held = metrics.relative_l2(*(m.forecast(states, 1).frames for m in (model, unbounded))) > 1e-5
     result = {
         "runs": len(rows),
         "steps": steps,
@@ -99,8 +97,8 @@ def measure(name, model):
     }
     if name.startswith("cns"):
         result["pattern_error"] = at_rest(ours, theirs)
-    if lively:
-        ours = ours[np.isfinite(ours).reshape(len(ours), -1).all(axis=1)]
+    if lively and result["diverged"] < len(rows):
+        ours = ours[~metrics.diverged(ours, largest)]
         each = {"model": late_statistics(ours, case), "solver": late_statistics(theirs, case)}
         result["gaps"] = gaps(*map(pooled, each.values()))
         result["spread"] = sampling_spread(each["solver"])

@@ -11,10 +11,16 @@ import imno_jax
 from experiments.bench.arguments import parse
 from imno_jax.core.config import load_config_file
 from imno_jax.core.files import write_json
-from imno_jax.inference.storage import ZOO
+from imno_jax.inference.storage import shipped_file
 from imno_jax.workflows.run import run
 
 HERE = Path(__file__).parents[1]
+
+
+def ship(model, name):
+    """Wherever it is installed, the model looks for its data in the usual folder."""
+    portable = imno_jax.Config().updated(model.config).updated({"folder": "data"}).to_dict()
+    replace(model, card=replace(model.card, config=portable)).save(shipped_file(name))
 
 
 def train(case, seed):
@@ -22,9 +28,7 @@ def train(case, seed):
     model, results = run(config, workdir=None)
     write_json(HERE / f"results/zoo/{case}-{seed}.json", results)
     if seed == 0:
-        # Wherever it is installed, the model looks for its data in the usual folder.
-        portable = imno_jax.Config().updated(model.config).updated({"folder": "data"}).to_dict()
-        replace(model, card=replace(model.card, config=portable)).save(ZOO / f"{case}.npz")
+        ship(model, case)
     print(f"{case}: validation error {results['validation']['rel_l2']:.3%}\n{model.card}")
 
 

@@ -82,8 +82,20 @@ def drop_damaged_program(warning: str) -> bool:
 def hardware() -> str:
     """The devices in use, in words."""
     device = jax.devices()[0]
-    kind = f"{platform.machine()} CPU" if device.platform == "cpu" else device.device_kind
-    return counted(jax.device_count(), f"{kind} device")
+    if device.platform != "cpu":
+        return counted(jax.device_count(), device.device_kind)
+    return f"{counted(jax.device_count(), 'CPU device')} ({processor()})"
+
+
+def processor() -> str:
+    """The CPU's name. Virtual machines often give only its make, so its generation follows."""
+    file = Path("/proc/cpuinfo")
+    lines = re.findall(r"^(.+?)\s*: (.+)$", file.read_text(), re.MULTILINE) if file.exists() else []
+    facts = dict(lines)
+    if "model name" not in facts:
+        return platform.processor() or platform.machine()
+    generation = [f"{key} {facts[key]}" for key in ("cpu family", "model") if key in facts]
+    return ", ".join([facts["model name"], *generation]).replace("cpu family", "family")
 
 
 def is_writer() -> bool:
@@ -163,13 +175,14 @@ def announce(text: str) -> None:
         print(text, file=sys.stderr, flush=True)
 
 
-def progress(description: str, total: int, unit: str, initial: int = 0) -> tqdm:
-    """A progress bar with the time left."""
+def progress(description: str, total: float, unit: str | None, initial: float = 0) -> tqdm:
+    """A progress bar with the time left. With no `unit`, it shows only the share that is done."""
     return tqdm(
         desc=description,
         total=total,
         initial=initial,
         unit=f" {unit}",
+        bar_format=None if unit else "{l_bar}{bar}| [{elapsed}<{remaining}{postfix}]",
         mininterval=1,
         smoothing=0.1,
         disable=not is_writer(),

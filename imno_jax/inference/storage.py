@@ -26,13 +26,22 @@ MODEL_FILE = "model.npz"
 ZOO = Path(__file__).parents[1] / "zoo"
 
 
+def shipped_names() -> list[str]:
+    """CASE for a default model, and CASE:MODEL for one of the papers'."""
+    return sorted(file.stem.replace("-", ":") for file in ZOO.glob("*.npz"))
+
+
+def shipped_file(name: str) -> Path:
+    return ZOO / f"{name.replace(':', '-')}.npz"  # Windows allows no colon
+
+
 def find_model(path: Path) -> Path:
     """The file of a run's folder, the file itself, or else the shipped model of that name."""
     file = path / MODEL_FILE if path.is_dir() else path
     unfinished = (path / "run.json").exists()
     if not (file.is_file() or unfinished or path.suffix) and len(path.parts) == 1:
-        check_name(path.name, sorted(x.stem for x in ZOO.glob("*.npz")), "run or shipped model")
-        file = ZOO / f"{path.name}.npz"
+        check_name(path.name, shipped_names(), "run or shipped model")
+        file = shipped_file(path.name)
     if not file.is_file():
         raise InputError(f"There is no trained model at {path}. `imno train` makes one.")
     return file

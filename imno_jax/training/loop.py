@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from imno_jax.core.arrays import PyTree
 from imno_jax.core.devices import gather, progress, put, to_host
-from imno_jax.core.errors import DivergenceError
+from imno_jax.core.errors import DivergenceError, percent
 from imno_jax.core.signals import handled_by
 from imno_jax.training.feed import Feed
 from imno_jax.training.optimizers import Optimizer, learning_rate, merged
@@ -39,17 +39,20 @@ def descend(course: Course, state: State, save: Callable[[State], None]) -> Stat
     """Carry out the rest of the plan, saving at validations, on signals and now and then."""
     plan, done, stops = course.plan, state.progress, list[bool]()
     weights, frozen = on_devices(course.optimizer, state)
-    if done.step < plan.steps:
-        advance(course, weights, frozen, done, count=0)  # compiling would spoil the time left
     with (
-        progress(course.name, plan.steps, "updates", done.step) as bar,
+        progress(course.name, plan.work(plan.steps), None, plan.work(done.step)) as bar,
         handled_by(lambda: stops.append(True)),
         one_blas_thread(),
     ):
-        saved_at = time.monotonic()
+        saved_at, compiled = time.monotonic(), set()
         while done.step < plan.steps and not _is_stale(plan, done):
+            if (phase := plan.call_at(done.step)[0]) not in compiled:
+                advance(course, weights, frozen, done, count=0)
+                compiled.add(phase)
+                bar.unpause()  # compiling would spoil the time left
             weights, done = advance(course, weights, frozen, done)
-            bar.update(done.step - bar.n)
+            bar.set_postfix_str(_status(plan, done), refresh=False)
+            bar.update(plan.work(done.step) - bar.n)
             is_due = done.step == plan.steps or (
                 course.validate is not None and done.step in plan.validations
             )
@@ -62,7 +65,7 @@ def descend(course: Course, state: State, save: Callable[[State], None]) -> Stat
                 if is_due and course.validate:
                     state = course.validate(state)
                     done = state.progress
-                    bar.set_postfix_str(f"validation error {done.history[-1]['validation']:.3%}")
+                    bar.set_postfix_str(_status(plan, done))
                 save(state)
                 saved_at = time.monotonic()
             if gather(bool(stops)).any() if is_due else stopping:
@@ -70,6 +73,11 @@ def descend(course: Course, state: State, save: Callable[[State], None]) -> Stat
                     f"Stopped after update {done.step:,} of the stage {course.name!r}."
                 )
     return state
+
+
+def _status(plan: Plan, done: Progress) -> str:
+    errors = [f"validation error {percent(row['validation'])}" for row in done.history[-1:]]
+    return ", ".join([f"{done.step:,} of {plan.steps:,} updates", *errors])
 
 
 def _is_stale(plan: Plan, done: Progress) -> bool:

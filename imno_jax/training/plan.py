@@ -35,11 +35,15 @@ FEWEST_MANIFOLD_STEPS = 200
 
 @dataclass(frozen=True)
 class Phase:
-    """Updates before `end` use windows of this many frames, `per_call` to a compiled call."""
+    """Updates before `end` use windows of this many frames, `per_call` to a compiled call.
+
+    `work` is that of one update, in any unit.
+    """
 
     frames: int
     end: int
     per_call: int
+    work: int = 1
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,14 @@ class Plan:
     def validations(self) -> list[int]:
         count = self.config.validations
         return sorted({math.ceil(self.steps * i / count) for i in range(1, count + 1)})
+
+    def work(self, step: int) -> int:
+        """That of all updates before `step`."""
+        starts = [0, *(phase.end for phase in self.phases)]
+        return sum(
+            phase.work * max(0, min(step, phase.end) - start)
+            for start, phase in zip(starts, self.phases, strict=False)
+        )
 
     def call_at(self, step: int) -> tuple[Phase, int]:
         """The phase that `step` is in, and how many updates the call that starts there makes."""
@@ -101,7 +113,8 @@ def make_plan(network: Model, splits: Splits, config: TrainConfig) -> Plan:
 
     ends = np.round(steps * np.cumsum(shares)).astype(int).tolist()
     per_call = [int(np.clip(2 ** np.floor(np.log2(WORK_PER_CALL / w)), 1, 128)) for w in work]
-    phases = tuple(map(Phase, [window + domain.history for window in windows], ends, per_call))
+    frames = [window + domain.history for window in windows]
+    phases = tuple(map(Phase, frames, ends, per_call, map(int, work)))
     long_run = config.long_run
     if long_run is None:  # a state that is never encoded again is not meant to last that long
         long_run = min(LONGEST_RUN, steps // 20) if network.block else 0

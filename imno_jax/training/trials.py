@@ -30,8 +30,9 @@ EXPLAINED = 2e-3
 """The same for an equation alone. What it leaves is rounding, which chaos magnifies, or noise."""
 MIRROR_GAIN = 1.5
 """Mirror images guard against overfitting, which a short trial hardly shows."""
-TIMED_STEPS = 4
-TIMED_SECONDS = 2
+TIMED_STEPS = 7
+"""Enough for one update on the longer windows."""
+TIMED_SECONDS, TIMED_SHARE = 2, 0.005
 FEWEST_BUDGETED = 30
 TRAINING_SHARE = 0.8
 """Of the time that is left. The rest is for compiling, scoring, the manifold and the report."""
@@ -88,22 +89,21 @@ def choose(jobs: dict[str, Job]) -> Choice:
 
 def steps_within(job: Job, state: State, deadline: float) -> int:
     """The updates that fit before a reading of `time.monotonic`, from timing a few."""
-    short, plan = job.shortened(TIMED_STEPS), job.plan
-    *before, training = _up_to_training(short, "Timing")
-    state = run_stages(short, state, lambda _: None, before)
+    *before, training = _up_to_training(job, "Timing")
+    state = run_stages(job.shortened(TIMED_STEPS), state, lambda _: None, before)
 
     def seconds_per_update(steps: int) -> float:
-        timed = run_stages(job.shortened(steps), state, lambda _: None, [training])
+        short = job.with_settings({"steps": steps, "validations": 1, "long_run": 0})
+        timed = run_stages(short, state, lambda _: None, [training])
         return (timed.progress.seconds - state.progress.seconds) / steps
 
     per_update = seconds_per_update(TIMED_STEPS)
-    more = int(gather(np.array(TIMED_SECONDS / per_update)).min())
+    seconds = max(TIMED_SECONDS, TIMED_SHARE * (deadline - time.monotonic()))
+    more = int(gather(np.array(seconds / per_update)).min())
     if more > TIMED_STEPS:  # the first few are slower
         per_update = seconds_per_update(more)
-    windows = np.array(plan.config.windows)
-    per_update *= np.dot(np.array(plan.config.shares), windows / windows[0])
     left = TRAINING_SHARE * (deadline - time.monotonic())
-    steps = int(np.clip(left / per_update, FEWEST_BUDGETED, plan.useful))
+    steps = int(np.clip(left / per_update, FEWEST_BUDGETED, job.plan.useful))
     return int(gather(np.array(steps)).min())
 
 

@@ -73,12 +73,11 @@ def test_signals_and_kills_change_nothing(waves, tmp_path):
 
 
 def test_ctrl_c_while_starting_or_compiling_stops_cleanly(waves, tmp_path):
-    process = spawn(
-        "train", waves, "--workdir", tmp_path, env={"JAX_ENABLE_COMPILATION_CACHE": "0"}
-    )
+    command = "train", waves, *flags(**SMALL), "--workdir", tmp_path
+    process = spawn(*command, env={"JAX_ENABLE_COMPILATION_CACHE": "0"})
     while "trains on" not in (line := process.stderr.readline()):
         assert line
-    time.sleep(1)
+    time.sleep(0.5)
     process.send_signal(signal.SIGINT)
     err = process.communicate(timeout=100)[1]
     assert (
