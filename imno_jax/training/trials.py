@@ -32,7 +32,7 @@ MIRROR_GAIN = 1.5
 """Mirror images guard against overfitting, which a short trial hardly shows."""
 TIMED_STEPS = 7
 """Enough for one update on the longer windows."""
-TIMED_SECONDS, TIMED_SHARE = 2, 0.005
+TIMED_SECONDS, TIMED_SHARE = 2, 0.01
 FEWEST_BUDGETED = 30
 TRAINING_SHARE = 0.8
 """Of the time that is left. The rest is for compiling, scoring, the manifold and the report."""
@@ -92,16 +92,18 @@ def steps_within(job: Job, state: State, deadline: float) -> int:
     *before, training = _up_to_training(job, "Timing")
     state = run_stages(job.shortened(TIMED_STEPS), state, lambda _: None, before)
 
-    def seconds_per_update(steps: int) -> float:
+    def seconds_for(steps: int) -> float:
         short = job.with_settings({"steps": steps, "validations": 1, "long_run": 0})
         timed = run_stages(short, state, lambda _: None, [training])
-        return (timed.progress.seconds - state.progress.seconds) / steps
+        return timed.progress.seconds - state.progress.seconds
 
-    per_update = seconds_per_update(TIMED_STEPS)
+    first = seconds_for(TIMED_STEPS)
+    per_update = first / TIMED_STEPS
     seconds = max(TIMED_SECONDS, TIMED_SHARE * (deadline - time.monotonic()))
     more = int(gather(np.array(seconds / per_update)).min())
-    if more > TIMED_STEPS:  # the first few are slower
-        per_update = seconds_per_update(more)
+    if more > 2 * TIMED_STEPS:  # the first few are slower, so they are left out
+        longer = seconds_for(more)
+        per_update = max(longer - first, longer / 2) / (more - TIMED_STEPS)
     left = TRAINING_SHARE * (deadline - time.monotonic())
     steps = int(np.clip(left / per_update, FEWEST_BUDGETED, job.plan.useful))
     return int(gather(np.array(steps)).min())
