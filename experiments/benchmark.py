@@ -13,7 +13,17 @@ import imno_jax
 from imno_jax.core.devices import hardware
 from imno_jax.core.files import write_json
 
-PARTS = ("operators", "sizes", "solvers", "scaling", "models", "commands", "learning")
+PARTS = (
+    "operators",
+    "sizes",
+    "solvers",
+    "shipped",
+    "scaling",
+    "models",
+    "commands",
+    "learning",
+    "large",
+)
 
 
 def rows(part, options):

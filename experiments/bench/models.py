@@ -8,6 +8,7 @@ import numpy as np
 from imno_jax import MODELS, Surrogate
 from imno_jax.core.config import TrainConfig
 from imno_jax.core.devices import put
+from imno_jax.core.loops import Count
 from imno_jax.inference.card import Card
 from imno_jax.models.registry import build
 from imno_jax.models.rollout import initialise
@@ -38,7 +39,7 @@ def training_step(model, windows, updates=1):
     params = stacked([model.params])
     optimizer = Optimizer.of(labels_of(model.network, params), config)
     picks = np.tile(np.outer(np.arange(len(windows)), [1, 0]), (updates, 1, 1, 1)).astype(np.int32)
-    arguments = (put(windows), {}), picks, np.float32([1e-6] * updates), np.int32(updates)
+    arguments = (put(windows), {}), picks, np.float32([1e-6] * updates), Count.of(updates)
     loss, weights = WindowLoss.of(model.network, config), on_devices(optimizer, State(params))
     return lambda: run_updates(loss, optimizer, windows.shape[1], *weights, *arguments)
 

@@ -35,6 +35,7 @@ class Size:
 PAPER_SIZES = [
     Size("1D", (256,), 64, 24, 32, ((1, 40), (64, 40))),
     Size("2D", (64, 64), 20, 12, 5, ((1, 20), (64, 5))),
+    Size("3D", (32, 32, 32), 20, 6, 2, ((1, 10), (64, 1))),
 ]
 OTHER_SIZES = [
     Size("1D, odd grid", (255,), 64, 24, 32, ((1, 40), (64, 10))),
@@ -67,15 +68,23 @@ def peer_model(size, params):
     for i in range(4):
         layer = stack[f"FourierLayer_{i}"]
         spectral = layer["spectral"][..., : size.width] + 1j * layer["spectral"][..., size.width :]
-        if len(size.shape) == 2:
-            spectral = np.fft.fftshift(spectral, axes=1)
-            spectral[0, 0] *= 2  # this mode's conjugate is not kept; we count it, the peer does not
+        spectral = for_peer(spectral)
         values[f"fno_blocks.convs.{i}.weight.tensor"] = spectral.T.swapaxes(0, 1)
         values[f"fno_blocks.convs.{i}.bias"] = layer["bias"]
         values[f"fno_blocks.fno_skips.{i}.conv.weight"] = layer["kernel"].T
     for name, weights in peer.named_parameters():
         weights.data.copy_(torch.from_numpy(np.array(values[name])).reshape(weights.shape))
     return with_single_gelus(peer).to(DEVICE)
+
+
+def for_peer(spectral):
+    """It centres the modes of the full axes. It also counts once each mode of the first plane whose
+    conjugate is not kept, where we count it twice."""
+    full_axes = range(1, spectral.ndim - 2)
+    spectral = np.fft.fftshift(spectral, axes=full_axes) if full_axes else spectral
+    is_unpaired = (np.indices(spectral.shape[1:-2]) == 0).any(axis=0)
+    spectral[0] *= 1 + is_unpaired[..., None, None]
+    return spectral
 
 
 def with_single_gelus(peer):

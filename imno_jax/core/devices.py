@@ -1,10 +1,11 @@
 """The devices and processes that share the work."""
 
+import json
 import os
 import platform
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -43,22 +44,31 @@ def start(all_cores: bool) -> None:
 
 
 def _join_cluster() -> None:
-    """JAX reads the address itself, and asks Slurm for what is not given here."""
-
-    def number(*names: str) -> int | None:
-        return next((int(os.environ[name]) for name in names if os.environ.get(name)), None)
-
     # That service would take SIGTERM for itself, and let the process run on.
     jax.config.update("jax_enable_preemption_service", False)
     try:
-        jax.distributed.initialize(
-            num_processes=number("JAX_NUM_PROCESSES", "OMPI_COMM_WORLD_SIZE"),
-            process_id=number("JAX_PROCESS_ID", "OMPI_COMM_WORLD_RANK"),
-        )
+        jax.distributed.initialize(**cluster_settings(os.environ))
     except (ValueError, RuntimeError) as error:
         raise InputError(
             f"Cannot join the other processes: {error} Set JAX_NUM_PROCESSES and JAX_PROCESS_ID."
         ) from error
+
+
+def cluster_settings(environment: Mapping[str, str]) -> dict[str, Any]:
+    """Where this process stands among the others. JAX reads the coordinator's address itself."""
+
+    def number(*names: str) -> int | None:
+        return next((int(environment[name]) for name in names if environment.get(name)), None)
+
+    processes = number("JAX_NUM_PROCESSES", "OMPI_COMM_WORLD_SIZE", "SLURM_NTASKS")
+    # Under Slurm and Open MPI, JAX gives each process one GPU, even if it has a host to itself.
+    is_alone = number("OMPI_COMM_WORLD_LOCAL_SIZE") == 1
+    is_alone |= processes is not None and processes == number("SLURM_STEP_NUM_NODES")
+    return {
+        "num_processes": processes,
+        "process_id": number("JAX_PROCESS_ID", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID"),
+        "cluster_detection_method": "deactivate" if is_alone else None,
+    }
 
 
 def use_compilation_cache() -> None:
@@ -77,6 +87,11 @@ def drop_damaged_program(warning: str) -> bool:
         for entry in cache.glob(f"{found[1]}-*-cache"):
             entry.unlink(missing_ok=True)
     return bool(found)
+
+
+def on_cpu() -> bool:
+    """Whether the work is done by CPU cores, and not by GPUs or TPUs."""
+    return jax.default_backend() == "cpu"
 
 
 def hardware() -> str:
@@ -117,6 +132,13 @@ def from_first_process(tree: PyTree) -> PyTree:
     return jax.device_get(multihost_utils.broadcast_one_to_all(tree))
 
 
+def json_from_first_process(value: Any) -> Any:
+    """The same for what JSON can hold, whose size may differ between processes."""
+    text = np.frombuffer(json.dumps(value).encode(), np.uint8)
+    length = from_first_process(np.int32(len(text)))
+    return json.loads(from_first_process(np.resize(text, length)).astype(np.uint8).tobytes())
+
+
 def device_mesh() -> Mesh:
     """Every device of every process, along one axis."""
     return Mesh(np.array(jax.devices()), ("batch",))
@@ -141,7 +163,7 @@ def split_batch(count: int, points: int, out_of: int = 0) -> list[np.ndarray]:
     On a CPU the pieces are small enough to stay in its cache. A batch that is part of `out_of`
     states is cut as they would be, which saves compiling again.
     """
-    most = max(1, (2**12 if jax.default_backend() == "cpu" else 2**20) // points)
+    most = max(1, (2**12 if on_cpu() else 2**20) // points)
     size = min(most, -(-max(count, out_of) // jax.local_device_count()))
     return list(np.resize(np.arange(count), (-(-count // size), size)))
 

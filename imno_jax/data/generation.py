@@ -18,7 +18,7 @@ import numpy as np
 
 from imno_jax.core.arrays import HostFrames, HostStates
 from imno_jax.core.checks import check_memory
-from imno_jax.core.devices import gather, is_writer, progress
+from imno_jax.core.devices import gather, is_writer, on_cpu, progress
 from imno_jax.core.errors import DivergenceError, InputError
 from imno_jax.core.files import atomic, check_writable
 from imno_jax.data.coordinates import Coordinate
@@ -144,7 +144,7 @@ def chunks(case: Case, seed: int) -> Iterator[tuple[int, HostFrames, int]]:
     if seed < 0:
         raise InputError(f"The seed must not be negative, but is {seed}.")
     size = max(2, CHUNK_VALUES // _values_per_trajectory(case))
-    size = min(size, case.samples)
+    size = min(size * _shares(), case.samples)
     for first in range(0, case.samples, size * jax.process_count()):
         own = first + size * jax.process_index()
         indices = np.arange(own, min(own + size, case.samples))
@@ -185,14 +185,15 @@ def solve(case: Case, u0: HostStates) -> HostFrames:
     result = np.empty((len(u0), case.frames, *shape, u0.shape[-1]), np.float32)
     result[:, 0] = sample(u0, shape, first_axis=1)
     # A CPU wants batches that stay in its cache, an accelerator large ones.
-    values = 2**13 if jax.default_backend() == "cpu" else 2**20
+    values = 2**13 if on_cpu() else 2**20
     # A batch is solved as finely as its hardest member needs, so like goes with like.
     points, substeps = np.transpose([_needs(case, state) for state in u0])
     order = np.argsort(points * substeps, kind="stable")[::-1]
     each = u0.shape[-1] * np.clip(points.max(), 1, math.prod(shape))
-    size = int(np.clip(values // each, 1, len(u0)))
+    size = int(np.clip(values // each, 1, -(-len(u0) // _shares())))
+    needs_cpu = case.double and jax.default_backend() == "tpu"  # it has no FFT in double precision
     idle: SimpleQueue[Any] = SimpleQueue()
-    for device in jax.local_devices():
+    for device in jax.local_devices(backend="cpu" if needs_cpu else None):
         idle.put(device)
 
     def solve_batch(rows: np.ndarray) -> None:
@@ -208,6 +209,11 @@ def solve(case: Case, u0: HostStates) -> HostFrames:
     with ThreadPoolExecutor(jax.local_device_count()) as pool:
         list(pool.map(solve_batch, np.split(order, range(size, len(order), size))))
     return result
+
+
+def _shares() -> int:
+    """Each accelerator gets a share of a chunk. CPU cores take its many small batches in turn."""
+    return 1 if on_cpu() else jax.local_device_count()
 
 
 def _needs(case: Case, state: np.ndarray) -> tuple[int, int]:

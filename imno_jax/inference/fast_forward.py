@@ -7,10 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array
-from jaxtyping import Int
 
 from imno_jax.core.arrays import Frames, HostFrames, Latent, Phases, PyTree, Shape
 from imno_jax.core.devices import map_pieces, split_batch
+from imno_jax.core.loops import Count, repeat
 from imno_jax.inference.manifold import InertialManifold, decode, encode, follow, relative_residual
 from imno_jax.models.base import Model
 from imno_jax.models.rollout import Forecast, begin, proceed
@@ -47,9 +47,8 @@ def fast_forward_pieces(
         return jax.device_get(_full_steps(network, *shared, *own))
 
     while done < steps and len(unsettled):
-        point, frames = jax.tree.map(
-            np.array, _leap(manifold, point, np.ones(CHECK_EVERY, np.int32), shape)
-        )
+        single_steps = Count.of(np.ones(CHECK_EVERY))
+        point, frames = jax.tree.map(np.array, _leap(manifold, point, single_steps, shape))
         rows = [unsettled[x] for x in split_batch(len(unsettled), u[0, 0, ..., 0].size, count)]
         found = map_pieces(full_steps, (params, manifold), rows)
         (
@@ -64,7 +63,7 @@ def fast_forward_pieces(
         done += CHECK_EVERY
 
     def leap(gaps: np.ndarray, manifold: InertialManifold, point: Point) -> Any:
-        return jax.device_get(_leap(manifold, point, gaps, shape))
+        return jax.device_get(_leap(manifold, point, Count.of(gaps, every), shape))
 
     shares = np.array_split(np.arange(count), min(count, jax.local_device_count()))
     points = [jax.tree.map(lambda x, rows=rows: np.asarray(x)[rows], point) for rows in shares]
@@ -97,16 +96,16 @@ def _full_steps(
 
 @partial(jax.jit, static_argnums=3)
 def _leap(
-    manifold: InertialManifold, point: Point, gaps: Int[Array, " time"], shape: Shape
+    manifold: InertialManifold, point: Point, gaps: Count, shape: Shape
 ) -> tuple[Point, Frames]:
     """Follow the manifold, and decode a frame after each of `gaps` steps."""
 
-    def leap(point: Point, gap: Array) -> tuple[Point, Point]:
-        point = jax.lax.fori_loop(0, gap, lambda _, point: manifold.step(*point), point)
+    def leap(point: Point, gap: Count) -> tuple[Point, Point]:
+        point = repeat(gap, lambda _, point: manifold.step(*point), point)
         return point, point
 
     point, path = jax.lax.scan(leap, point, gaps)
     # Decoded all at once, the frames take a few large products in place of many small ones.
     h, phases = (x.swapaxes(0, 1).reshape(-1, x.shape[-1]) for x in path)
     states = decode(manifold, h, phases, shape)
-    return point, states.reshape(len(point[0]), len(gaps), *states.shape[1:])
+    return point, states.reshape(len(point[0]), len(gaps.value), *states.shape[1:])

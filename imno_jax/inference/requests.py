@@ -10,6 +10,7 @@ import numpy as np
 
 from imno_jax.core.arrays import HostFrames, PyTree, Shape
 from imno_jax.core.checks import as_array, is_traced
+from imno_jax.core.devices import on_cpu
 from imno_jax.core.errors import DivergenceError, InputError, describe_range
 from imno_jax.inference.card import Card
 from imno_jax.models.base import Model
@@ -18,6 +19,7 @@ from imno_jax.schema import codec
 from imno_jax.schema.description import Description
 from imno_jax.spectral import Modes
 
+DEVICE_VALUES = 2**28
 FAMILIAR = 0.05
 """The training data are a sample, so ordinary states may pass their range by this share of it."""
 
@@ -73,6 +75,15 @@ class Request:
     def start(self) -> Any:
         """Frame 0 of the forecast."""
         return self.past[:, -1]
+
+    def can_stay_on_device(self, steps: int) -> bool:
+        """Whether an accelerator should make and keep the whole forecast.
+
+        Several of them share out a NumPy batch through the host. A JAX array says where it belongs.
+        """
+        has_place = isinstance(self.past, jax.Array) or jax.local_device_count() == 1
+        fits = self.past.dtype == np.float32 and steps * self.start.size <= DEVICE_VALUES
+        return not on_cpu() and has_place and fits
 
     def for_network(self, card: Card) -> tuple[Any, codec.ByKind]:
         """The past and the inputs. A past that is too short repeats its first frame."""

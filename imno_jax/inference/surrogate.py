@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from imno_jax.inference.requests import Request, as_result, check_grid
 from imno_jax.inference.streaming import stream_forecast
 from imno_jax.models.base import Model
 from imno_jax.models.rollout import Forecast, rollout
+from imno_jax.schema.codec import ByKind
 from imno_jax.schema.description import IN_SPACE, IN_TIME, Description
 
 Named = Mapping[str, ArrayLike] | None
@@ -113,11 +115,14 @@ class Surrogate:
         if is_traced(request.past, request.inputs, self):
             if fast_forward:
                 raise InputError("A fast-forward decides as it goes, so it cannot be transformed.")
-            later = self.answer(request, steps).frames
-            return self._outward(
-                jnp.concatenate([request.start[:, None], later], axis=1)[:, ::every]
-            )
+            return self._on_device(request, steps)[:, ::every]
         check_steps(steps, request.start.nbytes, every)
+        if request.can_stay_on_device(steps) and not fast_forward:
+            whole = self._on_device(request, steps)
+            # Otherwise the way through the host says which forecast diverged, and why.
+            if jnp.all(jnp.isfinite(whole) == jnp.isfinite(whole[:, :1])):
+                request.warn_if_unfamiliar(self.card)
+                return whole[:, ::every]
         frames = _aligned(
             (len(request.start), steps // every + 1, *request.start.shape[1:]),
             request.start.dtype,
@@ -253,6 +258,13 @@ class Surrogate:
             kept = _thinned(request.checked_pieces(found, 1, first_row), every)
         return (request.physical(frames, self.params) for frames in kept)
 
+    def _on_device(self, request: Request, steps: int) -> Frames:
+        """The whole rollout from one compiled call."""
+        past, inputs = request.for_network(self.card)
+        later = _rollout(self.network, self.params, past, steps, inputs).frames
+        frames = [request.start[:, None], request.physical(later, self.params)]
+        return self._outward(jnp.concatenate(frames, axis=1))
+
     def _outward(self, frames: Any) -> Any:
         return self.description.layout.outward(frames, self.description.ndim)
 
@@ -275,7 +287,17 @@ def load(path: str | Path, model: Any = None) -> Surrogate:
     return Surrogate(*storage.read_model(storage.find_model(Path(path).expanduser()), model))
 
 
-_rollout = jax.jit(rollout, static_argnums=(0, 3))
+@partial(jax.jit, static_argnums=(0, 3))
+def _rollout(network: Model, params: PyTree, past: Frames, steps: int, inputs: ByKind) -> Forecast:
+    def forecast(params: PyTree, past: Frames, inputs: ByKind) -> Forecast:
+        return rollout(network, params, past, steps, inputs)
+
+    sharding = jax.typeof(past).sharding
+    if not sharding.mesh.explicit_axes:
+        return forecast(params, past, inputs)
+    # On such a mesh each reshape would have to say how it is laid out. XLA can work that out.
+    by_batch = sharding.update(spec=jax.P(sharding.spec[0]))
+    return jax.sharding.auto_axes(forecast, out_sharding=by_batch)(params, past, inputs)
 
 
 def _thinned(pieces: Iterator[HostFrames], every: int) -> Iterator[HostFrames]:

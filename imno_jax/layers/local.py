@@ -32,6 +32,12 @@ def cross(ndim: int, dilation: int = 1) -> list[Shape]:
     return [tuple(way * dilation * row) for row in np.eye(ndim, dtype=int) for way in (-1, 1)]
 
 
+def dilations(layers: int, ndim: int) -> list[int]:
+    """How far each layer of a `LocalNetwork` reads."""
+    base = 3 if ndim == 1 else 2
+    return [1 if index == layers - 1 else base ** (index % 3) for index in range(layers)]
+
+
 def square(ndim: int) -> list[Shape]:
     return list(itertools.product((-1, 0, 1), repeat=ndim))
 
@@ -84,11 +90,9 @@ class LocalNetwork(nn.Module):
     @nn.compact
     def __call__(self, x: Field, mask: Array | float) -> Field:
         v = Affine(self.width)(x) * mask
-        for index in range(self.layers):
+        for index, dilation in enumerate(dilations(self.layers, self.domain.ndim)):
             if index == (self.layers + 1) // 2 and self.levels > 1:
                 v += self.far_field(v, self.levels - 1) * mask
-            is_last = index == self.layers - 1
-            dilation = 1 if is_last else (3 if self.domain.ndim == 1 else 2) ** (index % 3)
             v = GatedStencil(self.domain, dilation)(v) * mask
         return Affine(self.outputs, gain=0.0)(v)
 

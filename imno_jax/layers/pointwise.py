@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from imno_jax.core.arrays import Shape
+from imno_jax.core.devices import on_cpu
 
 PIECE = 1024
 
@@ -81,7 +82,7 @@ def in_pieces(mlp: MLP, v: Array) -> Array:
     """mlp(v). On a CPU, many points pass a few at a time, so that the wide layer stays in cache."""
     count = math.prod(v.shape[:-1])
     many = isinstance(count, int) and count > 4 * PIECE  # an exported batch has no known size
-    if not many or mlp.is_initializing() or jax.default_backend() != "cpu":
+    if not many or mlp.is_initializing() or not on_cpu():
         return mlp(v)
     pieces, (module, variables) = -(-count // PIECE), mlp.unbind()
     points = jnp.pad(v.reshape(count, -1), ((0, -count % pieces), (0, 0)))

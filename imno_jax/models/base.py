@@ -50,6 +50,13 @@ class Inputs(NamedTuple):
         return with_channels(u, *self) if any(x.shape[-1] for x in self) else u
 
 
+class Patches(NamedTuple):
+    """A model with the same weights on a patch, which is exact but for a `rim` on each axis."""
+
+    model: "Model"
+    rim: Shape
+
+
 class Model(nn.Module):
     """encode(u) → state, advance(state) → state, decode(state) → (u, extras).
 
@@ -144,6 +151,17 @@ class Model(nn.Module):
     def starts_fast(self) -> bool:
         """Whether a short trial flatters this form, so that it has to win one clearly."""
         return False
+
+    @property
+    def features_per_point(self) -> int:
+        """Its width, or a guess at that. It tells how much memory a gradient takes."""
+        width = getattr(self, "width", None)
+        return width if isinstance(width, int) else 64
+
+    @nn.nowrap
+    def on_patches(self) -> Patches | None:
+        """How it trains on small parts of a large grid. None trains it on the whole."""
+        return None
 
     @nn.nowrap
     def stages(self) -> list[Stage]:

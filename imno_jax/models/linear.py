@@ -83,12 +83,14 @@ def fit_linear(examples: Examples, time_mean: np.ndarray, steps: int) -> tuple[P
 
     # A basis comes from the smaller of two eigenproblems: that of the points or of the snapshots.
     snapshots = count if points <= 1.5 * MOST_RANK else min(count, MOST_RANK)
-    states, fields = [], []
-    for (u, _, field, _), after in pairs(min(snapshots, max(16, 4 * SAMPLE_VALUES // points))):
-        states += [u, after[:8]]  # with few frames, the last one counts too
-        fields.append(field)
     mean = np.nan_to_num(time_mean).ravel().astype(np.float32)
-    basis, field_basis = _pod(np.concatenate(states) - mean), _pod(np.concatenate(fields))
+    states: list[np.ndarray] = []
+    fields = []
+    for (u, _, field, _), after in pairs(min(snapshots, max(16, 4 * SAMPLE_VALUES // points))):
+        last = after[: 0 if states else 8]  # with few frames, the last one counts too
+        states += [u - mean, last - mean]
+        fields.append(field)
+    basis, field_basis = _pod(np.concatenate(states)), _pod(np.concatenate(fields))
     full = {"mean": mean, "basis": basis, "field_basis": field_basis}
     full |= {"persists": np.float32(0), "history": np.float32(examples.history)}
     gram, moments = 0.0, 0.0
@@ -135,13 +137,21 @@ def _solutions(full: PyTree, gram: np.ndarray, moments: np.ndarray) -> Iterator[
 
 def _pod(x: np.ndarray) -> np.ndarray:
     """The leading right singular vectors, as columns, down to the rounding of float32."""
-    x = x.astype(float)
     is_tall = len(x) >= x.shape[1]
-    energies, vectors = np.linalg.eigh(x.T @ x if is_tall else x @ x.T)
+    # Double precision is needed, and for all of a large grid at once it would take gigabytes.
+    pieces = np.array_split(x if is_tall else x.T, 1 + x.size // PIECE_VALUES)
+    energies, vectors = np.linalg.eigh(sum(y.T @ y for y in map(np.float64, pieces)))
     most = min(MOST_RANK, max(16, BASIS_VALUES // max(1, x.shape[1])))
     kept = np.flatnonzero(energies > 1e-13 * energies.max(initial=0))[::-1][:most]
-    basis = vectors[:, kept] if is_tall else x.T @ (vectors[:, kept] / np.sqrt(energies[kept]))
-    return basis.astype(np.float32)
+    if is_tall:
+        return vectors[:, kept].astype(np.float32)
+    shares = vectors[:, kept] / np.sqrt(energies[kept])
+    return np.concatenate([(y @ shares).astype(np.float32) for y in pieces])
+
+
+def affordable_steps(steps: int, frame_values: int) -> int:
+    """On a large grid, the ridges are compared over a few steps only."""
+    return min(steps, max(2, PIECE_VALUES // frame_values))
 
 
 def _validation_batch(examples: Examples, steps: int) -> Batch:

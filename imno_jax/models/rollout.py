@@ -49,21 +49,27 @@ def to_field(u: Any) -> Field:
 
 
 def rollout(
-    model: Model, params: PyTree, past: Frames, steps: int, inputs: ByKind = {}
+    model: Model,
+    params: PyTree,
+    past: Frames,
+    steps: int,
+    inputs: ByKind = {},
+    recompute: bool = True,
 ) -> Forecast:
-    """Forecast `steps` frames. Its gradient stores one state per step, and recomputes the rest.
+    """Forecast `steps` frames.
 
     Args:
         model, params: The network and its weights.
         past: (batch, history, *space, channels), with NaN outside the domain.
         steps: How many frames to forecast.
         inputs: With `steps + 1` frames for those that change in time.
+        recompute: Whether its gradient stores only one state per step, and recomputes the rest.
 
     Returns:
         The forecast. Its extra "trimmed" counts the steps in a row on which the bound has acted.
         Once there are too many, the frames are NaN.
     """
-    return proceed(model, params, begin(model, params, past, inputs), steps, inputs)[1]
+    return proceed(model, params, begin(model, params, past, inputs), steps, inputs, recompute)[1]
 
 
 def begin(model: Model, params: PyTree, past: Frames, inputs: ByKind = {}) -> Carry:
@@ -86,7 +92,12 @@ def start(model: Model, past: Frames | HostFrames) -> Carry:
 
 
 def proceed(
-    model: Model, params: PyTree, carry: Carry, steps: int, inputs: ByKind = {}
+    model: Model,
+    params: PyTree,
+    carry: Carry,
+    steps: int,
+    inputs: ByKind = {},
+    recompute: bool = True,
 ) -> tuple[Carry, Forecast]:
     """Continue a rollout. The carry can be used again if `steps` was a whole number of blocks."""
     length = model.block if model.decodes_blocks else min(model.block or steps, max(steps, 1))
@@ -113,17 +124,17 @@ def proceed(
     def block(carry: Carry, during: ByKind) -> tuple[Carry, PyTree]:
         given = _inputs(model, carry, {**steady, **jax.tree.map(lambda x: x[0], during)})
         carry = carry._replace(state=_encode(model, params, carry, given))
-        carry, outputs = _repeat(advance, carry, during, length)
+        carry, outputs = _repeat(advance, carry, during, length, recompute)
         if model.decodes_blocks:
             carry, outputs = jax.lax.scan(accept, carry, call(model, params, "decode", outputs))
         return carry._replace(state=None), outputs
 
     if model.block:
         by_block = jax.tree.map(lambda x: x.reshape(blocks, length, *x.shape[1:]), by_step)
-        carry, outputs = _repeat(block, carry, by_block, blocks)
+        carry, outputs = _repeat(block, carry, by_block, blocks, recompute)
         outputs = jax.tree.map(lambda x: x.reshape(blocks * length, *x.shape[2:])[:steps], outputs)
     else:
-        carry, outputs = _repeat(advance, carry, by_step, steps)
+        carry, outputs = _repeat(advance, carry, by_step, steps, recompute)
 
     def published(x: Array) -> Array:
         x = jnp.moveaxis(x, -2, 0)
@@ -218,9 +229,14 @@ def _cropped(model: Model, x: Array) -> Array:
 
 
 def _repeat(
-    step: Callable[[Carry, PyTree], tuple[Carry, PyTree]], carry: Carry, each: PyTree, times: int
+    step: Callable[[Carry, PyTree], tuple[Carry, PyTree]],
+    carry: Carry,
+    each: PyTree,
+    times: int,
+    recompute: bool,
 ) -> tuple[Carry, PyTree]:
     if times == 1:  # nothing to gain from recomputing
         carry, output = step(carry, jax.tree.map(lambda x: x[0], each))
         return carry, jax.tree.map(lambda x: x[None], output)
-    return jax.lax.scan(jax.checkpoint(step, prevent_cse=False), carry, each, length=times)
+    step = jax.checkpoint(step, prevent_cse=False) if recompute else step
+    return jax.lax.scan(step, carry, each, length=times)

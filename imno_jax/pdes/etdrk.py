@@ -9,6 +9,7 @@ from jax import Array
 
 from imno_jax.core.arrays import Spectrum, States
 from imno_jax.core.checks import as_array
+from imno_jax.core.loops import Count, repeat
 from imno_jax.pdes.equation import Equation
 from imno_jax.pdes.phi import identity_like, matrix_phi_functions, matrix_product, phi_functions
 
@@ -63,7 +64,7 @@ def advance(
     equation: Equation,
     u: States,
     dt: float | Array,
-    substeps: int | Array,
+    substeps: int | Array | Count,
     start: float | Array = 0.0,
     order: int = 4,
     real_weights: bool = False,
@@ -73,13 +74,12 @@ def advance(
     Each call returns to real fields. That discards the non-Hermitian rounding error in the
     spectrum, which the nonlinear term cannot see and an unstable linear term would amplify.
     """
-    grid, step = equation.grid, etdrk(equation, dt / substeps, order, real_weights)
+    count = substeps if isinstance(substeps, Count) else Count(substeps, None)
+    grid, step = equation.grid, etdrk(equation, dt / count.value, order, real_weights)
 
     def solve(state: Array) -> Array:
         spectrum = grid.forward(equation.enter(jnp.moveaxis(state, -1, 0)))
-        spectrum = jax.lax.fori_loop(
-            0, substeps, lambda i, s: step(s, start + i * dt / substeps), spectrum
-        )
+        spectrum = repeat(count, lambda i, s: step(s, start + i * dt / count.value), spectrum)
         if equation.drift is not None:
             spectrum *= jnp.exp(dt * equation.drift(spectrum))
         return jnp.moveaxis(equation.leave(grid.inverse(spectrum)), 0, -1)

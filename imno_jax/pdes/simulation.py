@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 from imno_jax.core.arrays import Frames, HostStates, States
 from imno_jax.core.checks import as_array, check_states, check_steps, is_traced
 from imno_jax.core.errors import DivergenceError, InputError
+from imno_jax.core.loops import Count
 from imno_jax.pdes import Equation, Resolution, advance, graded_start
 from imno_jax.pdes.case import Case
 from imno_jax.pdes.cases import get_case
@@ -83,8 +84,9 @@ def solve_frames(case: Case, u: HostStates, steps: int) -> Iterator[HostStates]:
             legs = [(size, 1) for size in graded_start(h)] + [(case.dt - h, max(1, substeps - 1))]
         time = step * case.dt
         for duration, count in legs:
-            u = np.asarray(_advance(case.equation, grid, physics, duration, u, count, time))
+            u = _advance(case.equation, grid, physics, duration, u, Count.of(count), time)
             time += duration
+        u = np.asarray(u)
         yield sample(u, case.grid.shape, first_axis=1)
 
 
@@ -95,7 +97,7 @@ def _advance(
     physics: tuple[tuple[str, Any], ...],
     dt: float,
     u: States,
-    substeps: int,
+    substeps: Count,
     start: float,
 ) -> States:
     return advance(equation(grid, **dict(physics)), u, dt, substeps, start)

@@ -12,10 +12,15 @@ from imno_jax.core.arrays import PyTree
 from imno_jax.core.devices import put
 from imno_jax.data.examples import Examples
 from imno_jax.data.trajectories import Windows
+from imno_jax.models.base import Patches
 from imno_jax.schema.description import IN_TIME
+from imno_jax.schema.domain import Domain
+from imno_jax.training.patches import patch_pool
 from imno_jax.training.plan import Plan
 
 RESIDENT_BYTES_ON_CPU = 1.4e9
+READERS = 3
+"""Threads, each of which reads the windows of one of the next calls."""
 
 Feed = Callable[[int], tuple[PyTree, np.ndarray]]
 """From the first step of a call to a pool of runs, and where in it each window starts."""
@@ -36,15 +41,18 @@ def draw(examples: Examples, plan: Plan, step: int) -> Windows:
 
 
 @contextmanager
-def feed(examples: Examples, plan: Plan) -> Iterator[Feed]:
-    """Both ways give the same windows, so the choice never changes a result."""
+def feed(examples: Examples, plan: Plan, patches: Patches | None = None) -> Iterator[Feed]:
+    """Resident and streamed data give the same windows, so that choice never changes a result."""
+    if patches:
+        yield _of_patches(examples, plan, patches.model.domain)
+        return
     train = examples.splits.train
     one_frame = _read(examples, np.array([[train.runs[0], 0]]), 1)
     frame_bytes = sum(x.nbytes for x in jax.tree.leaves(one_frame))
     if frame_bytes * len(train.runs) * int(train.stops.max()) <= _room():
         yield _resident(examples, plan, one_frame)
     else:
-        with ThreadPoolExecutor(1) as reader:
+        with ThreadPoolExecutor(READERS) as reader:
             yield _streamed(examples, plan, reader)
 
 
@@ -89,6 +97,19 @@ def _resident(examples: Examples, plan: Plan, one_frame: PyTree) -> Feed:
     return take
 
 
+def _of_patches(examples: Examples, plan: Plan, patch: Domain) -> Feed:
+    longest, config = max(phase.frames for phase in plan.phases), plan.config
+    pool = jax.tree.map(put, patch_pool(examples, patch.shape, patch.walled, longest))
+
+    def take(step: int) -> tuple[PyTree, np.ndarray]:
+        phase = plan.call_at(step)[0]
+        ends, size = (len(pool[0]), longest - phase.frames + 1), (phase.per_call, plan.batch, 2)
+        rngs = (np.random.default_rng([config.seed + i, step]) for i in range(config.seeds))
+        return pool, np.stack([rng.integers(ends, size=size) for rng in rngs], axis=1)
+
+    return take
+
+
 def _streamed(examples: Examples, plan: Plan, reader: ThreadPoolExecutor) -> Feed:
     pending: dict[int, Future[tuple[PyTree, np.ndarray]]] = {}
 
@@ -99,10 +120,11 @@ def _streamed(examples: Examples, plan: Plan, reader: ThreadPoolExecutor) -> Fee
         return jax.tree.map(put, pool), picks
 
     def take(step: int) -> tuple[PyTree, np.ndarray]:
-        current = pending.pop(step, None) or reader.submit(read, step)
-        following = step + plan.call_at(step)[1]
-        if following < plan.steps and following not in pending:
-            pending[following] = reader.submit(read, following)
-        return current.result()
+        ahead = step
+        for _ in range(1 + READERS):
+            if ahead < plan.steps:
+                pending[ahead] = pending.get(ahead) or reader.submit(read, ahead)
+                ahead += plan.call_at(ahead)[1]
+        return pending.pop(step).result()
 
     return take

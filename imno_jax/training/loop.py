@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 from imno_jax.core.arrays import PyTree
 from imno_jax.core.devices import gather, progress, put, to_host
 from imno_jax.core.errors import DivergenceError, percent
+from imno_jax.core.loops import Count
 from imno_jax.core.signals import handled_by
 from imno_jax.training.feed import Feed
 from imno_jax.training.optimizers import Optimizer, learning_rate, merged
@@ -105,8 +106,9 @@ def advance(
     count = most if count is None else count
     pool, picks = course.feed(done.step)
     rates = learning_rate(plan.config, plan.steps, done.step + np.arange(phase.per_call))
+    turns = Count.of(count, phase.per_call)
     for recoveries in range(done.recoveries, MOST_RECOVERIES + 1):
-        arguments = picks.astype(np.int32), np.float32(rates / 2**recoveries), np.int32(count)
+        arguments = picks.astype(np.int32), np.float32(rates / 2**recoveries), turns
         updated, losses = run_updates(
             course.loss, course.optimizer, phase.frames, weights, frozen, pool, *arguments
         )

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 
 from imno_jax.core.checks import check_memory
 from imno_jax.core.config import Config, ManifoldConfig, TrainConfig
+from imno_jax.core.devices import on_cpu
 from imno_jax.core.errors import InputError
 from imno_jax.data.splits import LONGEST_SCORED_WHOLE, Splits
 from imno_jax.models.base import Model
@@ -17,7 +19,9 @@ from imno_jax.schema.domain import Domain
 
 WORK = {1: 3.0e13, 2: 1.5e14, 3: 1.5e14}
 """Floating-point operations in a default run, by dimension: in 1D, what two cores do in about six
-minutes. Unless `minutes` is set, time is no limit, so a run gives the same result anywhere."""
+minutes. Unless `minutes` is set, time is no limit, so a run gives the same result on any CPU."""
+ACCELERATOR_WORK, ACCELERATOR_BATCH = 64, 8
+"""How much larger the work and the batch are on a GPU or a TPU."""
 WORK_PER_MINUTE = 3e12
 """A first guess at what `minutes` allows, which sets the length of the trials."""
 PATIENCE = 3
@@ -48,13 +52,15 @@ class Phase:
 
 @dataclass(frozen=True)
 class Plan:
-    """`config` has a value for all that was left open. Over `useful` updates gain little."""
+    """`config` has a value for all that was left open. Over `useful` updates gain little, and
+    the budget pays for `affordable`."""
 
     config: TrainConfig
     steps: int
     batch: int
     phases: tuple[Phase, ...]
     useful: float = math.inf
+    affordable: float = math.inf
 
     @property
     def validations(self) -> list[int]:
@@ -80,10 +86,15 @@ def make_plan(network: Model, splits: Splits, config: TrainConfig) -> Plan:
     train, domain = splits.train, network.domain
     longest, runs = int(train.steps.max()), len(train.runs)
     windows, shares = _windows(network, config, longest, splits.horizon)
-    points = math.prod(domain.periodic_shape if network.mirrors else domain.shape)
+    patches = network.on_patches()
+    trained = patches.model if patches else network
+    points = math.prod(domain.periodic_shape if network.mirrors else trained.domain.shape)
     # On a small grid the optimiser takes most of the time, and a larger batch comes almost free.
     usual = int(np.clip(BATCH_POINTS // points, 4 if points <= 2**14 else 2, 32))
-    batch = config.batch or min(usual, int(train.counts(min(windows)).sum()))
+    speed, wider = (1, 1) if on_cpu() else (ACCELERATOR_WORK, ACCELERATOR_BATCH)
+    if points > 2**16:  # a few such states fill an accelerator already
+        wider = min(wider, jax.device_count())
+    batch = config.batch or min(wider * usual, int(train.counts(min(windows)).sum()))
     first_frame = config.first_frame
     if first_frame is None:  # a few first frames, drawn over and over, would only be memorised
         first_frame = min(0.15, 5 / longest) if runs >= 50 else 0.0
@@ -91,11 +102,8 @@ def make_plan(network: Model, splits: Splits, config: TrainConfig) -> Plan:
     if early is None:  # long runs show their transients only briefly
         early = 0.4 if longest > LONGEST_SCORED_WHOLE and runs >= 5 else 0.0
 
-    per_frame, weights = _measure(network)
-    width = getattr(network, "width", 64)
-    values = points * (
-        40 * (width if isinstance(width, int) else 64) + 3 * max(windows) * domain.channels
-    )
+    per_frame, weights = _measure(trained)
+    values = points * (40 * network.features_per_point + 3 * max(windows) * domain.channels)
     check_memory(
         4 * config.seeds * (batch * values + 12 * weights),
         "Training with this batch and model",
@@ -105,19 +113,23 @@ def make_plan(network: Model, splits: Splits, config: TrainConfig) -> Plan:
         (3.5 * per_frame * batch + WORK_PER_FRAME) * w + WORK_PER_WEIGHT * weights for w in windows
     ]
     budget = WORK_PER_MINUTE * config.minutes if config.minutes else WORK[domain.ndim]
-    affordable = budget / np.dot(work, shares)
-    useful = max(FEWEST_STEPS, MOST_EPOCHS * train.steps.sum() / batch)
-    if train.steps.sum() < FEWEST_STEPS / 20:  # so few frames are soon learnt by heart
+    affordable = speed * budget / np.dot(work, shares)
+    useful = max(FEWEST_STEPS, MOST_EPOCHS * wider * train.steps.sum() / batch)
+    if patches:  # each frame holds many
+        useful *= 4
+    elif train.steps.sum() < FEWEST_STEPS / 20:  # so few frames are soon learnt by heart
         useful = 20 * train.steps.sum() * min(1, 2**14 / points) + 100
     steps = config.steps or int(float(f"{max(100, min(affordable, useful)):.2g}"))
 
     ends = np.round(steps * np.cumsum(shares)).astype(int).tolist()
-    per_call = [int(np.clip(2 ** np.floor(np.log2(WORK_PER_CALL / w)), 1, 128)) for w in work]
+    per_call = [
+        int(np.clip(2 ** np.floor(np.log2(speed * WORK_PER_CALL / w)), 1, 128)) for w in work
+    ]
     frames = [window + domain.history for window in windows]
     phases = tuple(map(Phase, frames, ends, per_call, map(int, work)))
     long_run = config.long_run
     if long_run is None:  # a state that is never encoded again is not meant to last that long
-        long_run = min(LONGEST_RUN, steps // 20) if network.block else 0
+        long_run = min(LONGEST_RUN, steps // 20) if network.block and not patches else 0
     chosen: dict[str, Any] = {
         "windows": windows,
         "shares": shares,
@@ -133,6 +145,7 @@ def make_plan(network: Model, splits: Splits, config: TrainConfig) -> Plan:
         batch,
         phases,
         useful,
+        affordable,
     )
 
 
@@ -171,6 +184,7 @@ def _windows(
     return windows, tuple(share / sum(shares) for share in shares)
 
 
+@lru_cache(32)
 def _measure(network: Model, batch: int = 8) -> tuple[float, int]:
     """The operations in one frame of one forecast, and the number of weights."""
     params = jax.eval_shape(lambda: initialise(network, jax.random.key(0)))

@@ -21,7 +21,7 @@ from imno_jax.inference.matching import check_fit, frames_per_step
 from imno_jax.inference.surrogate import Surrogate
 from imno_jax.models import registry
 from imno_jax.models.base import Model
-from imno_jax.models.linear import fit_linear
+from imno_jax.models.linear import affordable_steps, fit_linear
 from imno_jax.schema.codec import to_network
 from imno_jax.schema.description import Description
 from imno_jax.schema.domain import Domain
@@ -64,7 +64,7 @@ class Problem:
     @cached_property
     def dmd(self) -> PyTree:
         """The weights of the linear baseline, on the data's own grid."""
-        return self.fit_dmd(self.splits.horizon)[0]
+        return self.fit_dmd(affordable_steps(self.splits.horizon, self.data.frame_values))[0]
 
     def fit_dmd(self, steps: int) -> tuple[PyTree, float]:
         time_mean = to_network(self.description, self.survey.time_mean)
@@ -93,7 +93,7 @@ def likely_history(problem: Problem) -> tuple[int, str]:
     steps = min(HISTORY_STEPS, problem.splits.horizon - LONGEST_HISTORY)
     if problem.data.case or steps < 2 or problem.splits.train.steps.max() < 2 * LONGEST_HISTORY:
         return 1, ""
-    best, errors = 1, {}
+    best, errors, steps = 1, {}, affordable_steps(steps, problem.data.frame_values)
     for history in range(1, LONGEST_HISTORY + 1):
         errors[history] = replace(problem, domain=replace(problem.domain, history=history)).fit_dmd(
             steps

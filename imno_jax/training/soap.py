@@ -8,6 +8,7 @@ import optax
 from jax import Array
 
 from imno_jax.core.arrays import PyTree
+from imno_jax.core.devices import on_cpu
 
 LARGEST_SIDE = 256
 """A longer side of a matrix is left unrotated: its eigenvectors would cost more than they gain."""
@@ -99,7 +100,7 @@ def _sandwich(left: Array | None, x: Array, right: Array | None) -> Array:
 
 def _eigenvectors(matrices: Array) -> Array:
     # A batched call on a CPU waits for XLA's threads while holding one. Two at once can deadlock.
-    at_once = None if jax.default_backend() == "cpu" else 0
+    at_once = None if on_cpu() else 0
     flat = matrices.reshape(-1, *matrices.shape[-2:])
     return jax.lax.map(jnp.linalg.eigh, flat, batch_size=at_once)[1].reshape(matrices.shape)
 

@@ -179,7 +179,7 @@ def _train(job: Job, name: str, state: State, save: Save) -> State:
         state = replace(scored, params=state.params)
     loss = WindowLoss.of(network, plan.config, job.loss)
     optimizer = job.main_optimizer(state.params)
-    with feed(examples, plan) as windows:
+    with feed(examples, plan, network.on_patches()) as windows:
         course = Course(
             name, plan, loss, optimizer, windows, partial(validation.validate, *arguments)
         )

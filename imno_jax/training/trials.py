@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imno_jax.core.devices import gather
+from imno_jax.core.devices import gather, json_from_first_process
 from imno_jax.core.errors import DivergenceError, percent
 from imno_jax.data.examples import Examples
 from imno_jax.models.base import Model
@@ -23,7 +23,8 @@ FEWEST_STEPS = 100
 MOST_STEPS = 2000
 SHORTEST_REFINED = 3000
 POOR = 0.15
-"""One frame does poorly if it leaves this share of the error of persistence."""
+"""A trial does poorly if it leaves this share of the error of persistence."""
+DEARER = 4
 EXACT = 5e-5
 """After a trial with an error this small, the others could gain nothing that matters."""
 EXPLAINED = 2e-3
@@ -51,7 +52,8 @@ def choose(jobs: dict[str, Job]) -> Choice:
 
     Symmetries are compared in their plainest form, and only the best is refined. A history costs
     the user their forecasts from a single state. So it is tried only if one frame does poorly, and
-    taken only if it does clearly better.
+    taken only if it does clearly better. Likewise, a whole large grid is tried only if patches of
+    it do poorly.
     """
     best, first = next(iter(jobs.items()))
     if len(jobs) == 1:
@@ -72,6 +74,8 @@ def choose(jobs: dict[str, Job]) -> Choice:
         is_longer = job.network.domain.history > leader.domain.history
         if errors and errors[best] < (POOR * persistence if is_longer else _enough(jobs[best])):
             break
+        if errors and errors[best] < POOR * persistence and _is_far_dearer(job, jobs[best]):
+            continue
         is_open = name in plain or _structure(job) == _structure(jobs[best])
         if name in needed or (is_open and _repays_a_trial(job)):
             errors[name], improved[name] = _trial(name, job, longest)
@@ -104,7 +108,12 @@ def steps_within(job: Job, state: State, deadline: float) -> int:
     if more > 2 * TIMED_STEPS:  # the first few are slower, so they are left out
         longer = seconds_for(more)
         per_update = max(longer - first, longer / 2) / (more - TIMED_STEPS)
-    left = TRAINING_SHARE * (deadline - time.monotonic())
+    started, examples = time.monotonic(), job.problem.examples
+    params = of_seed(state.params, 0)
+    validation.validation_error(job.network, params, examples, validation.held_out(examples))
+    validating = job.config.train.validations * (time.monotonic() - started)
+    left = deadline - time.monotonic()
+    left = max(TRAINING_SHARE * left - validating, left / 3)
     steps = int(np.clip(left / per_update, FEWEST_BUDGETED, job.plan.useful))
     return int(gather(np.array(steps)).min())
 
@@ -140,14 +149,21 @@ def _firsts(jobs: dict[str, Job], key: Callable[[Job], Hashable]) -> set[str]:
 
 
 def _kind(job: Job) -> Hashable:
-    """However short the run, a history or a flow is neither taken nor left without a trial."""
-    domain = job.network.domain
-    return domain.history, domain.flow is None, Training() in job.stages
+    """However short the run, a history, a flow or patches are not taken or left without a trial."""
+    domain, is_whole = job.network.domain, job.network.on_patches() is None
+    return domain.history, domain.flow is None, Training() in job.stages, is_whole
 
 
 def _structure(job: Job) -> Hashable:
     domain = job.network.domain
     return domain.history, domain.symmetric, domain.reflections
+
+
+def _is_far_dearer(job: Job, leader: Job) -> bool:
+    """Whether `leader` trains on patches, and gets many updates for each one of `job`."""
+    if not leader.network.on_patches():
+        return False
+    return job.plan.phases[0].work > DEARER * leader.plan.phases[0].work
 
 
 def _repays_a_trial(job: Job) -> bool:
@@ -169,7 +185,8 @@ def _up_to_training(job: Job, name: str) -> list[Stage]:
 
 def _trial(name: str, job: Job, history: int) -> tuple[float, bool]:
     """The validation error, and whether training improved on the starting weights."""
-    job = job.shortened(min(max(FEWEST_STEPS, int(SHARE * job.plan.steps)), MOST_STEPS))
+    fewest = np.clip(2 * SHARE * job.plan.affordable, TIMED_STEPS, FEWEST_STEPS)
+    job = job.shortened(int(np.clip(SHARE * job.plan.steps, fewest, MOST_STEPS)))
     try:
         stages = _up_to_training(job, f"Trial of {name}")
         state = run_stages(job, first_state(job), lambda _: None, stages)
@@ -181,4 +198,4 @@ def _trial(name: str, job: Job, history: int) -> tuple[float, bool]:
         batches.append(validation.held_out(examples, 8 * validation.VALIDATION_VALUES))
     params = of_seed(state.params, 0)
     error = max(validation.validation_error(job.network, params, examples, x) for x in batches)
-    return error, any(state.progress.best_steps)
+    return json_from_first_process(error), any(state.progress.best_steps)

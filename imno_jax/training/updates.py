@@ -14,6 +14,7 @@ from jaxtyping import Float, Int
 
 from imno_jax.core.arrays import PyTree
 from imno_jax.core.devices import device_mesh, put
+from imno_jax.core.loops import Count, repeat
 from imno_jax.training.optimizers import Optimizer, merged
 
 WHOLE = PartitionSpec()
@@ -45,7 +46,7 @@ def run_updates(
     pool: PyTree,
     picks: Picks,
     rates: Float[Array, " updates"],
-    count: Array,
+    count: Count,
 ) -> tuple[Weights, Float[Array, " seeds"]]:
     """Apply the first `count` updates of `picks`, on windows of `frames` frames from `pool`.
 
@@ -82,9 +83,9 @@ def run_updates(
             )
             return Weights(params, state), total + losses
 
-        weights, total = jax.lax.fori_loop(0, count, update, (weights, jnp.zeros(picks.shape[1])))
+        weights, total = repeat(count, update, (weights, jnp.zeros(picks.shape[1])))
         # The last update may be the one that went wrong, and no loss has seen it yet.
-        return weights, total / count + 0 * optax.tree.norm(weights.params)
+        return weights, total / count.value + 0 * optax.tree.norm(weights.params)
 
     return jax.shard_map(
         on_device,

@@ -8,6 +8,7 @@ import numpy as np
 
 from imno_jax.analysis import metrics
 from imno_jax.core.arrays import PyTree
+from imno_jax.core.devices import json_from_first_process
 from imno_jax.data.examples import Batch, Examples
 from imno_jax.data.splits import subsample
 from imno_jax.data.trajectories import Windows
@@ -66,6 +67,7 @@ def keep_best(
     each = [of_seed(state.params, seed) for seed in range(len(jax.tree.leaves(state.params)[0]))]
     errors = [validation_error(network, params, examples, batch) for params in each]
     escapes = [_escaped(network, params, batch, long_run) for params in each]
+    errors, escapes = json_from_first_process([errors, escapes])  # all must stop at the same step
     scores = np.multiply(errors, 1 + 2 * np.array(escapes))
     better = scores < (done.best_scores or np.inf)
     best = jax.tree.map(

@@ -1,15 +1,15 @@
 """Settling what to train: a new network, a trained one to fine-tune, or that of a stopped run."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import jax
 import numpy as np
 import optax
 
-from imno_jax.core.config import Config, ModelConfig, flatten
-from imno_jax.core.devices import announce, hardware
+from imno_jax.core.config import Config, ModelConfig, flatten, frozen
+from imno_jax.core.devices import announce, hardware, json_from_first_process
 from imno_jax.core.errors import InputError, describe_shape
 from imno_jax.data.examples import Examples
 from imno_jax.data.reading import open_data
@@ -23,6 +23,7 @@ from imno_jax.models.registry import BUILT_IN, name_of
 from imno_jax.models.stages import Training
 from imno_jax.pdes.cases import CASES
 from imno_jax.schema.description import Description
+from imno_jax.schema.flow import Flow
 from imno_jax.training import checkpoints, migration
 from imno_jax.training.losses import OwnLoss
 from imno_jax.training.plan import FEWEST_STEPS
@@ -113,7 +114,7 @@ def _adopted(
     problem, network = adopt(problem, start)
     if not network.domain.flow or Training() in network.stages():
         return problem, network
-    flow, evidence = network.learn_flow(problem.domain, {}, problem.examples, config.train.minutes)
+    flow, evidence = _learn_flow(type(network), problem, {}, config)
     if not (flow and flow.is_supported):
         note("Start", "afresh: the model to start from is a flow alone, and these data need more")
         return None
@@ -122,15 +123,24 @@ def _adopted(
     return problem.for_network(network), network
 
 
+def _learn_flow(
+    cls: type[Model], problem: Problem, settings: Mapping[str, Any], config: Config
+) -> tuple[Flow | None, str]:
+    """Every process takes the flow of the first, as they all have to compile the same step."""
+    flow, evidence = cls.learn_flow(
+        problem.domain, settings, problem.examples, config.train.minutes
+    )
+    stored, evidence = json_from_first_process([flow and asdict(flow), evidence])
+    return stored and Flow.from_json(frozen(stored)), evidence
+
+
 def _jobs(
     problem: Problem, config: Config, own: Own, note: Callable[[str, str], None]
 ) -> dict[str, Job]:
     """A job for each form of the model that is worth a trial."""
     settings, flow, history = config.model.chosen | dict(own.options), None, 1
     if issubclass(own.model, Model) and not (own.loss or own.optimizer):  # a flow would use neither
-        flow, evidence = own.model.learn_flow(
-            problem.domain, settings, problem.examples, config.train.minutes
-        )
+        flow, evidence = _learn_flow(own.model, problem, settings, config)
         note("Flow", evidence)
     if not (config.data.history or (flow and flow.is_supported)):
         history, evidence = likely_history(problem)

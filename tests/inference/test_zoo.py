@@ -75,7 +75,8 @@ def test_a_run_of_ones_own_comes_before_the_shipped_model(tmp_path, monkeypatch)
             imno_jax.load(path)
 
 
-def test_the_docs_tables_are_those_of_the_recorded_results():
+def test_the_docs_tables_are_those_of_the_recorded_results(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "experiments")
     tables = runpy.run_path(str(ROOT / "experiments/tables.py"))
     for page in tables["PAGES"]:
         text = page.read_text(encoding="utf-8")

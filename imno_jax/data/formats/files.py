@@ -2,6 +2,7 @@
 
 import re
 import sys
+import threading
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
@@ -21,6 +22,8 @@ from imno_jax.data.trajectories import Trajectories
 NETCDF = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf")
 HDF5 = (".h5", ".hdf5", ".hdf")
 SUFFIXES = (*HDF5, *NETCDF, ".zarr", ".npy", ".npz", ".mat")
+NETCDF_LOCK = threading.RLock()
+"""NetCDF's library may crash if two threads use it at once."""
 UNREAD = {
     r"\.(pt|pth)": "a PyTorch file, which is a pickle, and pickles are never loaded. If you trust "
     "it, load it with torch and write its arrays with numpy.savez",
@@ -217,7 +220,10 @@ def _open(path: Path) -> Iterator[Any]:
             with h5py.File(path, "r") as file:
                 yield file
         else:
-            with _open_with_xarray(path, format) as arrays:
+            with (
+                NETCDF_LOCK if format == "NetCDF" else nullcontext(),
+                _open_with_xarray(path, format) as arrays,
+            ):
                 yield arrays
     except InputError:
         raise

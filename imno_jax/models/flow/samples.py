@@ -49,6 +49,11 @@ class Samples:
         return self.frames.shape[1] - 1
 
     @property
+    def changes(self) -> np.ndarray:
+        """How much each window changes in its first step."""
+        return (self.frames[:, 1] - self.frames[:, 0]).reshape(len(self), -1).std(axis=1)
+
+    @property
     def is_noisy(self) -> bool:
         return self.steps > 1
 
@@ -69,9 +74,8 @@ class Samples:
         count = max(2, min(FEWEST_WINDOWS, LARGE_FRAMES // size), values // size)
         if self.parameters.size:
             count = max(count, 3 * FEWEST_WINDOWS)
-        changes = (self.frames[:, 1] - self.frames[:, 0]).reshape(len(self), -1).std(axis=1)
         places = np.unique(np.linspace(0, len(self) - 1, count).round().astype(int))
-        return self[np.argsort(changes)[places]]
+        return self[np.argsort(self.changes)[places]]
 
 
 def draw(examples: Examples, part: Split) -> Samples:

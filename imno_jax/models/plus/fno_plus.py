@@ -123,6 +123,8 @@ class FNOPlus(Model):
             found["fluctuations in proportion to the mean"] = built(domain)
         if "activation" not in settings:
             found["product layers"] = list(found.values())[-1].clone(activation="product")
+        if not FOURIER_SETTINGS & set(settings) and set(settings.get("without", ())) <= {"flow"}:
+            found = cls.between_walls.patch_candidates(domain, settings) | found
         return with_flow | found
 
     @property

@@ -1,5 +1,6 @@
 """The default between walls: a least-squares linear step, corrected by a local network."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -15,15 +16,25 @@ from imno_jax.core.arrays import Field, PyTree
 from imno_jax.core.config import GUARDS
 from imno_jax.core.errors import check_name
 from imno_jax.data.examples import Batch, Examples
-from imno_jax.layers.local import COARSENING, LocalNetwork, coordinates, cross, neighbours
-from imno_jax.models.base import Inputs, Model
+from imno_jax.layers.local import (
+    COARSENING,
+    LocalNetwork,
+    coordinates,
+    cross,
+    dilations,
+    neighbours,
+)
+from imno_jax.models.base import Inputs, Model, Patches
 from imno_jax.models.dmd import DMD, FIT_DMD
 from imno_jax.models.rollout import first_inputs, start, to_field
 from imno_jax.models.stages import TRAINING, Fit, Stage, StageData
 from imno_jax.schema.domain import Domain, with_channels
 
-PARTS = ("flow", "propagator", "network", *GUARDS)
+PARTS = ("flow", "propagator", "network", "position", *GUARDS)
 CALIBRATION_VALUES = 2**20
+PATCH_SIDES = {1: 1024, 2: 64, 3: 32}
+FEWEST_PATCHES = 8
+"""On a grid that holds fewer, their rims would cost what patches save."""
 
 
 class LocalPlus(DMD):
@@ -31,6 +42,7 @@ class LocalPlus(DMD):
 
     L takes the stiff and the far-reaching part of the step. Where a few modes cannot hold the
     states, as when geometry differs between runs, L is better left out: then u' = u + N(u).
+    If N also has one level and does not see the position, it can train on patches of a large grid.
     """
 
     guards: tuple[str, ...] = GUARDS
@@ -60,7 +72,16 @@ class LocalPlus(DMD):
         if {"propagator", "network"} & set(whole.without):
             return {"": whole}
         alone = whole.clone(without=(*whole.without, "propagator"))
-        return {"DMD and a local network": whole, "a local network alone": alone}
+        found: dict[str, Model] = {"DMD and a local network": whole, "a local network alone": alone}
+        return cls.patch_candidates(domain, settings) | found
+
+    @classmethod
+    def patch_candidates(cls, domain: Domain, settings: Mapping[str, Any]) -> dict[str, Model]:
+        """On a large grid, the form that reads only nearby points."""
+        without = (*settings.get("without", ()), "propagator", "position")
+        near = {"levels": 1, "layers": 3 if domain.ndim == 3 else 4, **settings, "without": without}
+        model = cls.build(replace(domain, floors=()), near)
+        return {"a local network on patches": model} if model.on_patches() else {}
 
     def setup(self) -> None:
         for part in self.without:
@@ -82,7 +103,23 @@ class LocalPlus(DMD):
         slopes = [(x - u) * y for x, y in zip(neighbours(u, domain, cells), is_open, strict=True)]
         curvatures = [left + right for left, right in zip(slopes[::2], slopes[1::2], strict=True)]
         parts = (*slopes[::2], *curvatures, *(1 - x for x in is_open), linear - u, *inputs[:3])
-        return linear, with_channels(u, *parts, coordinates(u, domain)) * inside, inside
+        position = u[..., :0] if "position" in self.without else coordinates(u, domain)
+        return linear, with_channels(u, *parts, position) * inside, inside
+
+    @nn.nowrap
+    def on_patches(self) -> Patches | None:
+        """To N, a wall is the same as a mask. So a patch that reaches past one is masked there."""
+        domain, side = self.domain, PATCH_SIDES[self.domain.ndim]
+        reach = 1 + sum(dilations(self.layers, domain.ndim))
+        shape = tuple(min(n, max(side, 4 * reach)) for n in domain.shape)
+        is_local = self.levels == 1 and {"propagator", "position"} <= set(self.without)
+        if not is_local or math.prod(domain.shape) < FEWEST_PATCHES * math.prod(shape):
+            return None
+        patch = replace(domain, shape=shape, masked=True)
+        model = LocalPlus(patch, 1, (), self.width, self.layers, 1, self.without, parent=None)
+        return Patches(
+            model, tuple(reach * (a < b) for a, b in zip(shape, domain.shape, strict=True))
+        )
 
     @nn.nowrap
     def active_guards(self) -> tuple[str, ...]:
