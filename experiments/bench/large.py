@@ -7,14 +7,19 @@ Their spirals have cores a few points wide, so a coarser grid cannot hold them.
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from functools import partial
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from imno_jax.core.errors import describe_shape
 from imno_jax.core.files import read_json
+
+from .timing import row
 
 FRAMES, RUNS, SUBSTEPS = 200, 3, 10
 RATE, DIFFUSION = 0.05, 0.04
