@@ -24,7 +24,7 @@ from .timing import row
 FRAMES, RUNS, SUBSTEPS = 200, 3, 10
 RATE, DIFFUSION = 0.05, 0.04
 """Per substep, with lengths in grid steps."""
-MINUTES = 5
+MINUTES = 6
 WALLS, PERIODIC = True, False
 GRIDS = [
     ((512, 512), WALLS),

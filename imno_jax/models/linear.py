@@ -140,7 +140,7 @@ def _pod(x: np.ndarray) -> np.ndarray:
     is_tall = len(x) >= x.shape[1]
     # Double precision is needed, and for all of a large grid at once it would take gigabytes.
     pieces = np.array_split(x if is_tall else x.T, 1 + x.size // PIECE_VALUES)
-    energies, vectors = np.linalg.eigh(sum(y.T @ y for y in map(np.float64, pieces)))
+    energies, vectors = np.linalg.eigh(sum(y.T @ y for y in (z.astype(float) for z in pieces)))
     most = min(MOST_RANK, max(16, BASIS_VALUES // max(1, x.shape[1])))
     kept = np.flatnonzero(energies > 1e-13 * energies.max(initial=0))[::-1][:most]
     if is_tall:

@@ -77,6 +77,7 @@ class Training:
 
     name: str = "Training"
     starts_afresh: bool = False
+    validates: bool = True
 
 
 TRAINING = Training()

@@ -45,6 +45,12 @@ def forcing(grid: Grid, term: Term) -> np.ndarray:
     return np.fft.rfftn(wave, norm="forward")
 
 
+def is_explicit(term: Term, with_reactions: bool) -> bool:
+    """Whether the integrator evaluates a term on the grid, and does not solve for it exactly."""
+    is_reaction = [operator for _, operator in term.factors] == [""]
+    return len(term.factors) > 1 or (with_reactions and is_reaction)
+
+
 def equation(flow: Flow, grid: Grid, coefficients: Any, dealiasing: Sequence[Any]) -> Equation:
     """The equation with one of `coefficients` for each of the flow's distinct terms."""
     channels, xp = range(len(flow.origins)), coefficients.__array_namespace__()
@@ -54,20 +60,22 @@ def equation(flow: Flow, grid: Grid, coefficients: Any, dealiasing: Sequence[Any
     zero = np.zeros(grid.laplacian.shape)
     damping = flow.scheme.filter * np.sum(grid.nyquist_fraction**16, axis=0)
 
+    products = [x for x in terms if is_explicit(x, flow.scheme.explicit_reactions)]
+    exact = [x for x in terms if x.factors and x not in products]
+
     def entry(row: int, column: int) -> Any:
-        own = [x for x in terms if x.channel == row and [f[0] for f in x.factors] == [column]]
+        own = [x for x in exact if x.channel == row and x.factors[0][0] == column]
         rates = sum((terms[x] * symbol(grid, x.factors[0][1]) for x in own), zero) * free[row]
         if row != column:
             return rates
         return rates - xp.maximum(rates.real - FASTEST_GROWTH, 0) - damping
 
-    coupled = any(len(x.factors) == 1 and x.factors[0][0] != x.channel for x in terms)
+    coupled = any(x.factors[0][0] != x.channel for x in exact)
     if coupled:
         linear = xp.stack([xp.stack([entry(a, b) for b in channels]) for a in channels])
     else:
         linear = xp.stack([entry(c, c) for c in channels])
 
-    products = [x for x in terms if len(x.factors) > 1]
     factors = sorted({factor for x in products for factor in x.factors})
     groups = sorted({(x.channel, x.outer) for x in products})  # each takes one transform
     steady = [

@@ -40,6 +40,8 @@ class Scheme:
         dealiasing: The shares of the wavenumbers that enter a product, and that leave it.
         real_weights: Whether the weights of the nonlinear term lose their imaginary parts. Many
             solvers drop them, which is an error of first order where waves disperse.
+        explicit_reactions: Whether linear terms with no derivative are treated as products are,
+            dealiasing included. Reaction-diffusion solvers often solve only diffusion exactly.
         filter: The rate at which a filter of 16th order damps the finest mode.
     """
 
@@ -48,6 +50,7 @@ class Scheme:
     substeps: int = 2
     dealiasing: tuple[float, float] = (2.0, 1.0)
     real_weights: bool = False
+    explicit_reactions: bool = False
     filter: float = 0.0
 
 

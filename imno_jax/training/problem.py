@@ -14,6 +14,7 @@ from imno_jax.core.errors import InputError, describe_shape, percent
 from imno_jax.data.examples import Examples
 from imno_jax.data.identity import Identity
 from imno_jax.data.splits import Splits, split
+from imno_jax.data.survey.boundaries import PERIODIC, WALLS
 from imno_jax.data.survey.conclusions import Survey, survey
 from imno_jax.data.survey.reflections import find_reflections
 from imno_jax.data.trajectories import Trajectories
@@ -74,6 +75,14 @@ class Problem:
     def held(self) -> np.ndarray:
         return self.survey.held[*map(slice, self.description.inner_shape(self.data.shape))]
 
+    @property
+    def certain_walls(self) -> set[int]:
+        return {axis for axis in self.domain.walled if not self.survey.boundaries[axis].is_doubtful}
+
+    def as_periodic(self, config: DataConfig) -> "Problem":
+        """The same data, taken as periodic along the axes whose ends tell nothing."""
+        return _surveyed(self.data, self.all_splits, self.description.fingerprint, config, PERIODIC)
+
     def for_network(self, network: Model, description: Description | None = None) -> Self:
         return replace(self, domain=network.domain, description=description or self.description)
 
@@ -81,8 +90,14 @@ class Problem:
 def examine(data: Trajectories, identity: Identity, config: DataConfig) -> Problem:
     """Split the data, and survey the training split."""
     splits = split(data, config.seed, config.horizon, identity.originals)
-    found = survey(data, splits.train, config)
-    description = replace(found.description, fingerprint=identity.fingerprint)
+    return _surveyed(data, splits, identity.fingerprint, config, WALLS)
+
+
+def _surveyed(
+    data: Trajectories, splits: Splits, fingerprint: str, config: DataConfig, in_doubt: str
+) -> Problem:
+    found = survey(data, splits.train, config, in_doubt)
+    description = replace(found.description, fingerprint=fingerprint)
     return Problem(
         data, splits, found, description, replace(found.domain, history=config.history or 1)
     )
@@ -208,7 +223,7 @@ def adopt(problem: Problem, start: Surrogate) -> tuple[Problem, Model]:
         raise InputError(
             f"The model to start from steps by {stride} of these frames. Set data.time_stride."
         )
-    if set(found.walled) - set(domain.walled) or found.masked > domain.masked:
+    if problem.certain_walls - set(domain.walled) or found.masked > domain.masked:
         raise InputError("These data have walls or a mask, and the model to start from has not.")
     held_points = domain.held_points and found.held_points
     kept = tuple(channel for channel in domain.conserved if channel in found.conserved)

@@ -19,7 +19,7 @@ from imno_jax.data.examples import Examples
 from imno_jax.models.base import Model, weight_label
 from imno_jax.models.guards import fit_guards
 from imno_jax.models.rollout import initialise
-from imno_jax.models.stages import Descent, Fit, Stage, StageData
+from imno_jax.models.stages import Descent, Fit, Stage, StageData, Training
 from imno_jax.training import validation
 from imno_jax.training.feed import feed
 from imno_jax.training.loop import Course, descend
@@ -107,7 +107,7 @@ def run_stages(job: Job, state: State, save: Save, stages: list[Stage] | None = 
         elif isinstance(stage, Descent):
             state = _descend(job, stage, state, save)
         else:
-            state = _train(job, stage.name, state, save)
+            state = _train(job, stage, state, save)
         done = state.progress
         fresh = {"step": 0, "recoveries": 0, "loss_sum": 0.0, "loss_count": 0}
         state = State(state.params, replace(done, finished=[*done.finished, stage.name], **fresh))  # type: ignore[arg-type]
@@ -160,7 +160,7 @@ def _descend(job: Job, stage: Descent, state: State, save: Save) -> State:
         return state
 
 
-def _train(job: Job, name: str, state: State, save: Save) -> State:
+def _train(job: Job, stage: Training, state: State, save: Save) -> State:
     """The main stage. It ends on the weights that were best on validation."""
     network, examples, plan = job.network, job.problem.examples, job.plan
     arguments = network, examples, validation.held_out(examples), plan.config.long_run or 0
@@ -171,7 +171,8 @@ def _train(job: Job, name: str, state: State, save: Save) -> State:
             state, progress=replace(done, updates=done.step, training_recoveries=done.recoveries)
         )
 
-    if not state.progress.best_scores and (state.best or network.as_linear(network.domain)):
+    has_start = state.best or network.as_linear(network.domain)
+    if stage.validates and has_start and not state.progress.best_scores:
         # The weights to beat: the linear part alone, or the best of a run of format 1.
         scored = validation.keep_best(
             *arguments, replace(state, params=state.best or state.params)
@@ -180,8 +181,7 @@ def _train(job: Job, name: str, state: State, save: Save) -> State:
     loss = WindowLoss.of(network, plan.config, job.loss)
     optimizer = job.main_optimizer(state.params)
     with feed(examples, plan, network.on_patches()) as windows:
-        course = Course(
-            name, plan, loss, optimizer, windows, partial(validation.validate, *arguments)
-        )
+        validate = partial(validation.validate, *arguments) if stage.validates else None
+        course = Course(stage.name, plan, loss, optimizer, windows, validate)
         state = counted(descend(course, state, lambda state: save(counted(state))))
-    return replace(state, params=state.best)
+    return replace(state, params=state.best or state.params)

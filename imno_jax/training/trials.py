@@ -93,11 +93,11 @@ def choose(jobs: dict[str, Job]) -> Choice:
 
 def steps_within(job: Job, state: State, deadline: float) -> int:
     """The updates that fit before a reading of `time.monotonic`, from timing a few."""
-    *before, training = _up_to_training(job, "Timing")
+    before, training = _up_to_training(job, "Timing")[:-1], Training("Timing", validates=False)
     state = run_stages(job.shortened(TIMED_STEPS), state, lambda _: None, before)
 
     def seconds_for(steps: int) -> float:
-        short = job.with_settings({"steps": steps, "validations": 1, "long_run": 0})
+        short = job.with_settings({"steps": steps, "validations": 1})
         timed = run_stages(short, state, lambda _: None, [training])
         return timed.progress.seconds - state.progress.seconds
 
@@ -108,13 +108,10 @@ def steps_within(job: Job, state: State, deadline: float) -> int:
     if more > 2 * TIMED_STEPS:  # the first few are slower, so they are left out
         longer = seconds_for(more)
         per_update = max(longer - first, longer / 2) / (more - TIMED_STEPS)
-    started, examples = time.monotonic(), job.problem.examples
-    params = of_seed(state.params, 0)
-    validation.validation_error(job.network, params, examples, validation.held_out(examples))
-    validating = job.config.train.validations * (time.monotonic() - started)
-    left = deadline - time.monotonic()
-    left = max(TRAINING_SHARE * left - validating, left / 3)
-    steps = int(np.clip(left / per_update, FEWEST_BUDGETED, job.plan.useful))
+    left = TRAINING_SHARE * (deadline - time.monotonic())
+    # However late it is, a run that was shorter than its trial would waste that trial.
+    fewest = max(FEWEST_BUDGETED, _trial_steps(job))
+    steps = int(np.clip(left / per_update, fewest, job.plan.useful))
     return int(gather(np.array(steps)).min())
 
 
@@ -183,10 +180,14 @@ def _up_to_training(job: Job, name: str) -> list[Stage]:
     return [guards, *stages[: stages.index(Training())], Training(name)]
 
 
+def _trial_steps(job: Job) -> int:
+    fewest = np.clip(2 * SHARE * job.plan.affordable, TIMED_STEPS, FEWEST_STEPS)
+    return int(np.clip(SHARE * job.plan.steps, fewest, MOST_STEPS))
+
+
 def _trial(name: str, job: Job, history: int) -> tuple[float, bool]:
     """The validation error, and whether training improved on the starting weights."""
-    fewest = np.clip(2 * SHARE * job.plan.affordable, TIMED_STEPS, FEWEST_STEPS)
-    job = job.shortened(int(np.clip(SHARE * job.plan.steps, fewest, MOST_STEPS)))
+    job = job.shortened(_trial_steps(job))
     try:
         stages = _up_to_training(job, f"Trial of {name}")
         state = run_stages(job, first_state(job), lambda _: None, stages)

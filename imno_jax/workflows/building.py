@@ -134,14 +134,36 @@ def _learn_flow(
     return stored and Flow.from_json(frozen(stored)), evidence
 
 
+def _periodic_if_explained(
+    cls: type[Model],
+    problem: Problem,
+    settings: Mapping[str, Any],
+    config: Config,
+    note: Callable[[str, str], None],
+) -> tuple[Problem, Flow | None]:
+    """Where the ends tell nothing, as for a pattern far from them, an equation decides."""
+    periodic = problem.as_periodic(config.data)
+    flow, evidence = _learn_flow(cls, periodic, settings, config)
+    if not (flow and flow.is_supported):
+        return problem, None
+    for topic, words in (periodic.survey.findings | {"Flow": evidence}).items():
+        if words != problem.survey.findings.get(topic):
+            note(topic, words)
+    return periodic, flow
+
+
 def _jobs(
     problem: Problem, config: Config, own: Own, note: Callable[[str, str], None]
 ) -> dict[str, Job]:
     """A job for each form of the model that is worth a trial."""
     settings, flow, history = config.model.chosen | dict(own.options), None, 1
     if issubclass(own.model, Model) and not (own.loss or own.optimizer):  # a flow would use neither
-        flow, evidence = _learn_flow(own.model, problem, settings, config)
-        note("Flow", evidence)
+        domain = problem.domain
+        if domain.walled and domain.autonomous and not problem.certain_walls:
+            problem, flow = _periodic_if_explained(own.model, problem, settings, config, note)
+        else:
+            flow, evidence = _learn_flow(own.model, problem, settings, config)
+            note("Flow", evidence)
     if not (config.data.history or (flow and flow.is_supported)):
         history, evidence = likely_history(problem)
         note("History", evidence)

@@ -28,9 +28,12 @@ EXPLAINED = 0.2
 
 
 class Boundary(NamedTuple):
+    """`is_doubtful` marks walls that are assumed only because the ends tell nothing."""
+
     kind: str
     evidence: str
     repeats_end: bool = False
+    is_doubtful: bool = False
 
 
 def lines_along(frames: HostFrames, axis: int, most: int = MOST_LINES) -> Lines:
@@ -50,9 +53,9 @@ def lines_along(frames: HostFrames, axis: int, most: int = MOST_LINES) -> Lines:
 
 
 def boundaries(
-    data: Trajectories, config: DataConfig, lines: Sequence[Sequence[Lines]]
+    data: Trajectories, config: DataConfig, lines: Sequence[Sequence[Lines]], in_doubt: str = WALLS
 ) -> list[Boundary]:
-    """For each axis, what the user or the file declares, or else what its `lines` show."""
+    """For each axis, what is declared, or else what its `lines` show, or else `in_doubt`."""
     found = []
     for axis, pieces in enumerate(lines):
         declared = "declared" if config.periodic is not None else "stated by the file"
@@ -69,7 +72,9 @@ def boundaries(
                 seen = Boundary(
                     PERIODIC, declared if data.periodic else "declared", seen.repeats_end
                 )
-            found.append(seen if seen.kind == PERIODIC else Boundary(WALLS, seen.evidence))
+            elif seen.is_doubtful and in_doubt == PERIODIC:
+                seen = Boundary(PERIODIC, "its ends do not tell, but a periodic equation fits")
+            found.append(seen._replace(repeats_end=seen.repeats_end and seen.kind == PERIODIC))
     return found
 
 
@@ -96,7 +101,7 @@ def _examine(lines: Lines, repeats: bool | None) -> Boundary:
             repeats,
         )
     if missed > EXPLAINED:
-        return Boundary(WALLS, "one end does not predict the other", repeats)
+        return Boundary(WALLS, "one end does not predict the other", repeats, is_doubtful=True)
     return Boundary(PERIODIC, f"one end predicts the other to {percent(missed**0.5)}", repeats)
 
 

@@ -11,7 +11,7 @@ from imno_jax.core.config import DataConfig
 from imno_jax.core.errors import check_name, counted, describe_range, percent
 from imno_jax.data.splits import Split
 from imno_jax.data.survey import statistics
-from imno_jax.data.survey.boundaries import PERIODIC, Boundary, boundaries
+from imno_jax.data.survey.boundaries import PERIODIC, WALLS, Boundary, boundaries
 from imno_jax.data.survey.tally import Moments, Tally, tally
 from imno_jax.data.trajectories import Trajectories
 from imno_jax.schema.codec import to_network
@@ -44,13 +44,16 @@ class Survey:
     findings: dict[str, str]
 
 
-def survey(data: Trajectories, part: Split, config: DataConfig) -> Survey:
-    """Examine `part` of the data. What `config` declares takes the place of a conclusion."""
+def survey(data: Trajectories, part: Split, config: DataConfig, in_doubt: str = WALLS) -> Survey:
+    """Examine `part` of the data. What `config` declares takes the place of a conclusion.
+
+    `in_doubt` is the boundary of an axis whose ends tell nothing.
+    """
     found = tally(data, part)
     mean, deviation, low, high = found.values.total()
     own = _normalisation(found.values)
     scale, channels = np.array(own.scale), len(data.channels)
-    edges = boundaries(data, config, found.lines)
+    edges = boundaries(data, config, found.lines, in_doubt)
     periodic = tuple(axis for axis, x in enumerate(edges) if x.kind == PERIODIC)
     walled = tuple(axis for axis in range(data.ndim) if axis not in periodic)
     is_steady = found.change.reshape(-1, channels).max(axis=0) <= statistics.STILL * scale

@@ -1,6 +1,6 @@
 """The terms that an equation may have. The list is the same for all data."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import combinations_with_replacement as multisets
 
 import numpy as np
@@ -12,6 +12,7 @@ EXPONENTS = (1, -1, 2, -2, 3, -3, 4, -4)
 
 Form = tuple[tuple[Factor, ...], Operator]
 """The factors of a term, and the operator outside their product."""
+Library = Callable[[int, int, Sequence[int]], list[Term]]
 
 
 def library(ndim: int, channels: int, positive: Sequence[int] = ()) -> list[Term]:
@@ -22,6 +23,19 @@ def library(ndim: int, channels: int, positive: Sequence[int] = ()) -> list[Term
     forms = list(dict.fromkeys(_forms(ndim, channels)))
     forms += [form for c in positive if channels > 1 for form in _with_density(ndim, channels, c)]
     return [Term(c, factors, outer) for factors, outer in forms for c in range(channels)]
+
+
+def reactions(ndim: int, channels: int, positive: Sequence[int] = ()) -> list[Term]:
+    """Those of the library's terms that a reaction-diffusion system has."""
+
+    def is_kept(term: Term) -> bool:
+        has_derivative = any(operator for _, operator in term.factors)
+        return not (term.outer or has_derivative) or term == diffusion(term.channel)
+
+    def diffusion(channel: int) -> Term:
+        return Term(channel, ((channel, "L"),))
+
+    return [term for term in library(ndim, channels) if is_kept(term)]
 
 
 def other_forms(term: Term) -> list[Term]:

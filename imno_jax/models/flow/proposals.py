@@ -7,7 +7,7 @@ from functools import reduce
 
 import numpy as np
 
-from imno_jax.models.flow.library import library, powers
+from imno_jax.models.flow.library import Library, powers
 from imno_jax.models.flow.samples import Samples
 from imno_jax.models.flow.selection import backward, compress, least_squares, stepwise
 from imno_jax.pdes.learnt import coefficients_at, equation, forcing, symbol
@@ -24,7 +24,9 @@ PRICE = 0.02
 Column = tuple[Term, Power]
 
 
-def propose(flow: Flow, samples: Samples, missed: np.ndarray) -> list[dict[Column, float]]:
+def propose(
+    flow: Flow, samples: Samples, missed: np.ndarray, library: Library
+) -> list[dict[Column, float]]:
     """For each count in NEW_TERMS, changes to the coefficients with that many new terms a channel.
 
     A term's effect on a step is taken from its values at both ends, which costs no solving.
@@ -32,6 +34,7 @@ def propose(flow: Flow, samples: Samples, missed: np.ndarray) -> list[dict[Colum
     Args:
         flow, samples: The flow so far, and what it is fitted to.
         missed: The frame after each start, less the flow's forecast of it.
+        library: Gives the terms to choose from.
     """
     grid, channels = Grid(samples.shape, flow.lengths), len(flow.origins)
     w, parameters = (

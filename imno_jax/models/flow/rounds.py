@@ -19,7 +19,7 @@ from imno_jax.models.flow.fitting import (
     uncertainties,
     without_bias,
 )
-from imno_jax.models.flow.library import library, other_forms
+from imno_jax.models.flow.library import Library, library, other_forms
 from imno_jax.models.flow.proposals import Column, columns_of, propose, with_columns
 from imno_jax.models.flow.samples import Samples
 from imno_jax.models.flow.schemes import best_scheme, converged, with_enough_substeps
@@ -34,8 +34,8 @@ PLAUSIBLE, PROMISING, NEAR, NEARLY_EXACT = 0.5, 0.1, 0.02, 1e-3
 """Shares of the change in a step that a flow may miss."""
 
 
-def search(solver: Solver, flow: Flow, samples: Samples, work: float) -> Flow:
-    """Add to the terms of `flow` until nothing is left, or nothing more is gained.
+def search(solver: Solver, flow: Flow, samples: Samples, work: float, terms: Library) -> Flow:
+    """Add `terms` to those of `flow` until nothing is left, or nothing more is gained.
 
     `work` is what may be spent on a flow that shows no promise. One that does gets up to ten times
     as much.
@@ -48,7 +48,7 @@ def search(solver: Solver, flow: Flow, samples: Samples, work: float) -> Flow:
         return needed < work * (2 if left < NEARLY_EXACT else np.clip(PROMISING / left, 1, 10))
 
     for _ in range(MOST_ROUNDS if change > EXACT else 0):
-        fit = _with_new_terms(solver, fit, samples)
+        fit = _with_new_terms(solver, fit, samples, terms)
         if not fit.flow.terms or (fit.misfit > NEAR * change and not may_go_on(fit)):
             break
         fit = _minimised(solver, fit, samples, may_go_on)
@@ -94,10 +94,10 @@ def polish(solver: Solver, flow: Flow, samples: Samples, work: float) -> Flow:
     return replace(fit.flow, uncertainties=tuple(doubts.tolist()))
 
 
-def _with_new_terms(solver: Solver, fit: Fitted, samples: Samples) -> Fitted:
+def _with_new_terms(solver: Solver, fit: Fitted, samples: Samples, terms: Library) -> Fitted:
     """All the proposed terms, with the coefficients of the proposal that forecasts best."""
     missed = np.nan_to_num(fit.missed).reshape(samples.frames[:, 1:].shape).clip(-WORST, WORST)
-    proposals = propose(fit.flow, samples, missed[:, 0])
+    proposals = propose(fit.flow, samples, missed[:, 0], terms)
     twins = [(twin, power) for term, power in columns_of(fit.flow) for twin in other_forms(term)]
     own = dict.fromkeys(chain(twins, *proposals), 0.0) | columns_of(fit.flow)
 

@@ -18,7 +18,7 @@ from imno_jax.models.flow.fitting import (
 from imno_jax.models.flow.samples import ROUNDING, Samples
 from imno_jax.models.flow.selection import DEPENDENT
 from imno_jax.models.flow.solver import Solver, cost
-from imno_jax.pdes.learnt import AXES
+from imno_jax.pdes.learnt import AXES, is_explicit
 from imno_jax.schema.flow import Flow
 
 SUBSTEPS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 25, 32, 40, 50, 64, 100, 128, 200, MOST_SUBSTEPS)
@@ -103,6 +103,9 @@ def best_scheme(
             known[flow] = math.log(left) / 2 + price(flow), steps
         return known[flow][0]
 
+    def is_inexact(flow: Flow) -> bool:
+        return merit(flow) - price(flow) > math.log(3 * floor)
+
     def with_best_substeps(flow: Flow) -> Flow:
         best = solved_with(flow, substeps=1)
         for substeps in SUBSTEPS[1:]:
@@ -139,7 +142,13 @@ def best_scheme(
             key=merit,
         )
         flow = with_best_dealiasing(flow)
-        if known[flow][0] - price(flow) > math.log(3 * floor):
+        if is_inexact(flow) and any(
+            is_explicit(x, True) != is_explicit(x, False) for x in flow.terms
+        ):
+            other = solved_with(flow, explicit_reactions=not flow.scheme.explicit_reactions)
+            other = with_best_dealiasing(with_best_substeps(with_best_dealiasing(other)))
+            flow = min(flow, other, key=merit)
+        if is_inexact(flow):
             flow = with_best_grid(flow)
     else:  # a linear step is exact
         flow = solved_with(flow, order=2, substeps=1)

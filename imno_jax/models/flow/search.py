@@ -9,6 +9,7 @@ from imno_jax.core.arrays import Shape
 from imno_jax.core.errors import counted, describe_shape, percent
 from imno_jax.data.examples import Examples
 from imno_jax.models.flow.fitting import noise_floor, sizes, solved_with
+from imno_jax.models.flow.library import Library, library, reactions
 from imno_jax.models.flow.proposals import with_columns
 from imno_jax.models.flow.rounds import NEARLY_EXACT, PLAUSIBLE, PROMISING, polish, search
 from imno_jax.models.flow.samples import Samples, coarsest_grid, draw, whole_forecasts
@@ -40,10 +41,15 @@ def find_flow(
     solver, pool = Solver(), draw(examples, examples.splits.train)
     shape = coarsest_grid(pool)
     smooth, rough, limit = _by_roughness(pool, shape)
-    few = smooth.few(NOISY_SEARCH_VALUES if pool.is_noisy else SEARCH_VALUES)
-    work = WORK * min(1, (minutes or 5) / 5)
-    flow = search(solver, _without_terms(domain, examples, pool, shape), few, work)
-    left = _share_left(solver, flow, few)[0]
+    start, work = _without_terms(domain, examples, pool, shape), WORK * min(1, (minutes or 5) / 5)
+    flow, left = _searched(solver, start, smooth, work, library)
+    if left > PROMISING and domain.channels > 1:
+        # A fast reaction keeps the states near a curve, on which many wrong terms look right, and
+        # its sudden steps mislead. So a second search has fewer terms, and only moderate steps.
+        ranked = np.argsort(smooth.changes)
+        moderate = smooth[ranked[len(ranked) // 2 : 3 * len(ranked) // 4 + 1]]
+        again = _searched(Solver(), start, moderate, work, reactions)
+        flow, left = again if again[1] < PROMISING else (flow, left)
     if left < PLAUSIBLE:
         flow = _polished(solver, flow, smooth)
         if flow.is_nonlinear and left > NEARLY_EXACT:
@@ -67,6 +73,15 @@ def refit_flow(flow: Flow, examples: Examples) -> Flow:
     """The same equation, with its coefficients fitted to the training split of other examples."""
     smooth, _, _ = _by_roughness(draw(examples, examples.splits.train), flow.scheme.shape)
     return _polished(Solver(), flow, smooth)
+
+
+def _searched(
+    solver: Solver, start: Flow, pool: Samples, work: float, terms: Library
+) -> tuple[Flow, float]:
+    """The flow that a few of the samples give, and the share of their change that it misses."""
+    few = pool.few(NOISY_SEARCH_VALUES if pool.is_noisy else SEARCH_VALUES)
+    flow = search(solver, start, few, work, terms)
+    return flow, _share_left(solver, flow, few)[0]
 
 
 def _polished(solver: Solver, flow: Flow, pool: Samples) -> Flow:
