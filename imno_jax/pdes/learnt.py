@@ -45,10 +45,8 @@ def forcing(grid: Grid, term: Term) -> np.ndarray:
     return np.fft.rfftn(wave, norm="forward")
 
 
-def is_explicit(term: Term, with_reactions: bool) -> bool:
-    """Whether the integrator evaluates a term on the grid, and does not solve for it exactly."""
-    is_reaction = [operator for _, operator in term.factors] == [""]
-    return len(term.factors) > 1 or (with_reactions and is_reaction)
+def is_linear_reaction(term: Term) -> bool:
+    return [operator for _, operator in term.factors] == [""]
 
 
 def equation(flow: Flow, grid: Grid, coefficients: Any, dealiasing: Sequence[Any]) -> Equation:
@@ -60,7 +58,8 @@ def equation(flow: Flow, grid: Grid, coefficients: Any, dealiasing: Sequence[Any
     zero = np.zeros(grid.laplacian.shape)
     damping = flow.scheme.filter * np.sum(grid.nyquist_fraction**16, axis=0)
 
-    products = [x for x in terms if is_explicit(x, flow.scheme.explicit_reactions)]
+    explicit = flow.scheme.explicit_reactions
+    products = [x for x in terms if len(x.factors) > 1 or (explicit and is_linear_reaction(x))]
     exact = [x for x in terms if x.factors and x not in products]
 
     def entry(row: int, column: int) -> Any:

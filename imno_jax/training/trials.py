@@ -148,7 +148,7 @@ def _firsts(jobs: dict[str, Job], key: Callable[[Job], Hashable]) -> set[str]:
 def _kind(job: Job) -> Hashable:
     """However short the run, a history, a flow or patches are not taken or left without a trial."""
     domain, is_whole = job.network.domain, job.network.on_patches() is None
-    return domain.history, domain.flow is None, Training() in job.stages, is_whole
+    return domain.history, domain.flow is None, Training() in job.network.stages(), is_whole
 
 
 def _structure(job: Job) -> Hashable:

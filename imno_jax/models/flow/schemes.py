@@ -18,7 +18,7 @@ from imno_jax.models.flow.fitting import (
 from imno_jax.models.flow.samples import ROUNDING, Samples
 from imno_jax.models.flow.selection import DEPENDENT
 from imno_jax.models.flow.solver import Solver, cost
-from imno_jax.pdes.learnt import AXES, is_explicit
+from imno_jax.pdes.learnt import AXES, is_linear_reaction
 from imno_jax.schema.flow import Flow
 
 SUBSTEPS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 25, 32, 40, 50, 64, 100, 128, 200, MOST_SUBSTEPS)
@@ -142,9 +142,7 @@ def best_scheme(
             key=merit,
         )
         flow = with_best_dealiasing(flow)
-        if is_inexact(flow) and any(
-            is_explicit(x, True) != is_explicit(x, False) for x in flow.terms
-        ):
+        if is_inexact(flow) and any(map(is_linear_reaction, flow.terms)):
             other = solved_with(flow, explicit_reactions=not flow.scheme.explicit_reactions)
             other = with_best_dealiasing(with_best_substeps(with_best_dealiasing(other)))
             flow = min(flow, other, key=merit)
