@@ -208,3 +208,32 @@ def test_mirror_images_are_runs_of_the_same_system():
 def test_other_peoples_single_runs_give_their_equations(reference, name, term):
     flow, _, (terms,) = found(reference / f"real/{name}.mat")
     assert flow.is_supported and terms[term] == pytest.approx(-1 if name == "KS" else -0.0025, 1e-4)
+
+
+def gray_scott_pulses(runs=8, frames=12, points=192):
+    """Far from the ends, from a solver that steps the reactions and dealiases all of them."""
+    rng, x, k = np.random.default_rng(0), np.arange(points), 2 * np.pi * np.fft.rfftfreq(points)
+    pulses = np.exp(-(((x - rng.uniform(90, 102, (2, runs, 1))) / 6) ** 2))
+    z = np.array([0.08, 0.04])[:, None, None] * -(k**2) - 1e-6
+    phi1, phi2 = np.expm1(z) / z, (np.expm1(z) - z) / z**2
+
+    def reactions(spectrum):
+        u, v = np.fft.irfft(spectrum * (k < np.pi / 2))
+        return np.fft.rfft([0.04 * (1 - u) - u * v**2, u * v**2 - 0.1 * v]) * (k < np.pi / 2)
+
+    w, found = np.fft.rfft([1 - pulses[0] / 2, pulses[1] / 2]), []
+    for _ in range(frames):
+        found.append(np.fft.irfft(w))
+        for _ in range(10):
+            first = np.exp(z) * w + phi1 * reactions(w)
+            w = first + phi2 * (reactions(first) - reactions(w))
+    return np.transpose(found, (2, 0, 3, 1))
+
+
+def test_an_equation_decides_where_the_ends_tell_nothing():
+    u = gray_scott_pulses()
+    assert examined(u).domain.walled == (0,)
+    model = imno_jax.fit(u, **QUICK)
+    assert model.network.domain.flow.scheme.explicit_reactions and "u[0] u[1]²" in model.equation
+    assert "periodic" in model.card.findings["Axis 0"]
+    assert distance(model.rollout(u[:, 0], 11), u) < 1e-4

@@ -23,6 +23,8 @@ from imno_jax.schema.flow import Flow, Scheme
 SEARCH_VALUES, FINAL_VALUES = 2**12, 2**14
 NOISY_SEARCH_VALUES, NOISY_FINAL_VALUES = 2**15, 2**20
 MOST_NOISE = 0.5
+LARGEST = 2**21
+"""Points times channels squared, as which the work grows. More would take a quarter of an hour."""
 WORK = 2e9
 """About fifteen seconds of two cores. A run of under five minutes gets less."""
 
@@ -40,6 +42,8 @@ def find_flow(
         return None, "none; the data are mostly noise"
     solver, pool = Solver(), draw(examples, examples.splits.train)
     shape = coarsest_grid(pool)
+    if domain.channels**2 * math.prod(shape) > LARGEST:
+        return None, "none; the grid is too large to search for one"
     smooth, rough, limit = _by_roughness(pool, shape)
     start, work = _without_terms(domain, examples, pool, shape), WORK * min(1, (minutes or 5) / 5)
     flow, left = _searched(solver, start, smooth, work, library)
