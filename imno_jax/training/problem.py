@@ -138,7 +138,9 @@ def candidates(
         networks = _forms(replace(problem, domain=own), cls, settings, config)
         is_named = len(networks) > 1 or len(domains) > 1
         for name, network in networks.items():
-            found[name if network.domain.flow else f"{name * is_named} {words}".strip()] = network
+            # Patches need no help from symmetries. Their plainest form takes the first one's place.
+            is_single = network.domain.flow or network.on_patches()
+            found[name if is_single else f"{name * is_named} {words}".strip()] = network
     if history > 1:
         found = {f"{name} from 1 frame".removeprefix(" from "): x for name, x in found.items()}
         longer = replace(problem, domain=replace(domain, history=history, flow=None))

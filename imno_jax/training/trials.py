@@ -1,5 +1,6 @@
 """Choosing between plausible networks by a short training of each, and timing the chosen one."""
 
+import math
 import time
 from collections.abc import Callable, Hashable
 from dataclasses import replace
@@ -47,13 +48,13 @@ class Choice(NamedTuple):
     is_done: bool = False
 
 
-def choose(jobs: dict[str, Job]) -> Choice:
+def choose(jobs: dict[str, Job], deadline: float = math.inf) -> Choice:
     """The job whose trial forecasts validation data best.
 
     Symmetries are compared in their plainest form, and only the best is refined. A history costs
     the user their forecasts from a single state. So it is tried only if one frame does poorly, and
     taken only if it does clearly better. Likewise, a whole large grid is tried only if patches of
-    it do poorly.
+    it do poorly. After the `deadline`, a reading of `time.monotonic`, nothing is refined.
     """
     best, first = next(iter(jobs.items()))
     if len(jobs) == 1:
@@ -77,6 +78,7 @@ def choose(jobs: dict[str, Job]) -> Choice:
         if errors and errors[best] < POOR * persistence and _is_far_dearer(job, jobs[best]):
             continue
         is_open = name in plain or _structure(job) == _structure(jobs[best])
+        is_open &= not gather(time.monotonic() > deadline).any()
         if name in needed or (is_open and _repays_a_trial(job)):
             errors[name], improved[name] = _trial(name, job, longest)
             margin = _margin(job.network) / _margin(leader) * (CLEAR_GAIN if is_longer else 1)

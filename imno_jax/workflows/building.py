@@ -93,7 +93,8 @@ def build(problem: Problem, config: Config, own: Own, started: float) -> Built:
         else:
             config = config.updated({"start_from": None})
     if state is None:
-        job, evidence, is_done = choose(_jobs(problem, config, own, note))
+        halfway = started + 30 * (config.train.minutes or np.inf)
+        job, evidence, is_done = choose(_jobs(problem, config, own, note), halfway)
         note("Chosen", evidence)
         most = FEWEST_STEPS if is_done else None
     state = state or first_state(job)
