@@ -24,16 +24,15 @@ from .timing import row
 FRAMES, RUNS, SUBSTEPS = 200, 3, 10
 RATE, DIFFUSION = 0.05, 0.04
 """Per substep, with lengths in grid steps."""
-MINUTES = 6
 WALLS, PERIODIC = True, False
 GRIDS = [
-    ((512, 512), WALLS),
-    ((64, 64, 64), PERIODIC),
-    ((30, 30, 30), WALLS),
-    ((30, 30, 30), PERIODIC),
-    ((162, 162), WALLS),
+    ((162, 162), WALLS, 4),
+    ((512, 512), WALLS, 6),
+    ((30, 30, 30), WALLS, 4),
+    ((30, 30, 30), PERIODIC, 4),
+    ((64, 64, 64), PERIODIC, 6),
 ]
-"""The smaller ones have a tenth of the points."""
+"""Each with its budget in minutes. The smaller ones have a tenth of the points."""
 
 
 @partial(jax.jit, static_argnums=1)
@@ -77,16 +76,17 @@ def train(path, workdir, *settings):
 
 
 def rows():
-    for shape, walls in GRIDS:
+    for shape, walls, minutes in GRIDS:
         with tempfile.TemporaryDirectory() as folder:
             path, workdir = Path(folder) / "u.npy", Path(folder) / "run"
             write_runs(path, shape, walls)
-            seconds, gigabytes, results = train(path, workdir, f"minutes={MINUTES}")
+            seconds, gigabytes, results = train(path, workdir, f"minutes={minutes}")
         yield row(
             f"{describe_shape(shape)}, {'walls' if walls else 'periodic'}",
             None,
             seconds,
             None,
+            minutes=minutes,
             peak_gb=gigabytes,
             updates=results["updates"],
             train_s=results["train_seconds"],

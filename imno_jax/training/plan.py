@@ -90,7 +90,8 @@ def make_plan(network: Model, splits: Splits, config: TrainConfig) -> Plan:
     trained = patches.model if patches else network
     points = math.prod(domain.periodic_shape if network.mirrors else trained.domain.shape)
     # On a small grid the optimiser takes most of the time, and a larger batch comes almost free.
-    usual = int(np.clip(BATCH_POINTS // points, 4 if points <= 2**14 else 2, 32))
+    fewest = 4 if points <= (BATCH_POINTS if patches else 2**14) else 2
+    usual = int(np.clip(BATCH_POINTS // points, fewest, 32))
     speed, wider = (1, 1) if on_cpu() else (ACCELERATOR_WORK, ACCELERATOR_BATCH)
     if points > 2**16:  # a few such states fill an accelerator already
         wider = min(wider, jax.device_count())

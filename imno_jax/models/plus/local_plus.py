@@ -32,9 +32,9 @@ from imno_jax.schema.domain import Domain, with_channels
 
 PARTS = ("flow", "propagator", "network", "position", *GUARDS)
 CALIBRATION_VALUES = 2**20
-PATCH_SIDES = {1: 1024, 2: 64, 3: 32}
-FEWEST_PATCHES = 8
-"""On a grid that holds fewer, their rims would cost what patches save."""
+PATCH_SIDES = {1: 1024, 2: 64, 3: 20}
+FEWEST_PATCHES = {1: 8, 2: 8, 3: 3}
+"""A grid that holds fewer is trained whole. In 3D that is slow even on 30³ points."""
 
 
 class LocalPlus(DMD):
@@ -113,7 +113,7 @@ class LocalPlus(DMD):
         reach = 1 + sum(dilations(self.layers, domain.ndim))
         shape = tuple(min(n, max(side, 4 * reach)) for n in domain.shape)
         is_local = self.levels == 1 and {"propagator", "position"} <= set(self.without)
-        if not is_local or math.prod(domain.shape) < FEWEST_PATCHES * math.prod(shape):
+        if not is_local or math.prod(domain.shape) < FEWEST_PATCHES[domain.ndim] * math.prod(shape):
             return None
         patch = replace(domain, shape=shape, masked=True)
         model = LocalPlus(patch, 1, (), self.width, self.layers, 1, self.without, parent=None)
