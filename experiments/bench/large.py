@@ -80,7 +80,7 @@ def rows():
         with tempfile.TemporaryDirectory() as folder:
             path, workdir = Path(folder) / "u.npy", Path(folder) / "run"
             write_runs(path, shape, walls)
-            seconds, gigabytes, results = train(path, workdir, f"minutes={minutes}")
+            seconds, gigabytes, results = train(path, workdir, f"minutes={minutes}", "horizon=20")
         yield row(
             f"{describe_shape(shape)}, {'walls' if walls else 'periodic'}",
             None,

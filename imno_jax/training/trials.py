@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imno_jax.core.devices import gather, json_from_first_process
+from imno_jax.core.devices import from_first_process, gather
 from imno_jax.core.errors import DivergenceError, percent
 from imno_jax.data.examples import Examples
 from imno_jax.models.base import Model
@@ -26,6 +26,7 @@ SHORTEST_REFINED = 3000
 POOR = 0.15
 """A trial does poorly if it leaves this share of the error of persistence."""
 DEARER = 4
+USELESS = 0.5
 EXACT = 5e-5
 """After a trial with an error this small, the others could gain nothing that matters."""
 EXPLAINED = 2e-3
@@ -38,6 +39,14 @@ TIMED_SECONDS, TIMED_SHARE = 2, 0.01
 FEWEST_BUDGETED = 30
 TRAINING_SHARE = 0.8
 """Of the time that is left. The rest is for compiling, scoring, the manifold and the report."""
+
+
+class Trial(NamedTuple):
+    """The validation error of whole forecasts, and of their first steps."""
+
+    error: float
+    early_error: float
+    has_improved: bool
 
 
 class Choice(NamedTuple):
@@ -67,8 +76,8 @@ def choose(jobs: dict[str, Job], deadline: float = math.inf) -> Choice:
         return Choice(first, f"{best}; the run is too short to try others")
     longest = max(job.network.domain.history for job in jobs.values())
     persistence = validation.persistence_error(_scored_on(first, longest))
+    trials: dict[str, Trial] = {}
     errors: dict[str, float] = {}
-    improved: dict[str, bool] = {}
     plain = needed | _firsts(jobs, _structure)
     for name in sorted(jobs, key=lambda x: (jobs[x].network.domain.history, x not in plain)):
         job, leader = jobs[name], jobs[best].network
@@ -80,27 +89,32 @@ def choose(jobs: dict[str, Job], deadline: float = math.inf) -> Choice:
         is_open = name in plain or _structure(job) == _structure(jobs[best])
         is_open &= not gather(time.monotonic() > deadline).any()
         if name in needed or (is_open and _repays_a_trial(job)):
-            errors[name], improved[name] = _trial(name, job, longest)
+            trials[name] = _trial(name, job, longest)
+            errors[name] = trials[name].error
             margin = _margin(job.network) / _margin(leader) * (CLEAR_GAIN if is_longer else 1)
-            if (
-                job.network.domain.flow
-            ):  # a correction may drift in long runs, where a flow does not
+            # A correction may drift in long runs, where a flow does not.
+            if job.network.domain.flow:
                 margin = CLEAR_GAIN
             if errors[name] < errors[best] * margin:
                 best = name
+    is_done, span = errors[best] < EXACT or not trials[best].has_improved, ""
+    early = {name: x.early_error for name, x in trials.items()}
+    earliest = min(early, key=early.__getitem__)
+    # Over a long horizon every short trial may fail. Their first steps still tell them apart.
+    if errors[best] > USELESS and early[earliest] < CLEAR_GAIN * early[best]:
+        best, errors, is_done, span = earliest, early, False, ", over their first steps"
     figures = "; ".join(f"{name} {percent(error)}" for name, error in errors.items())
-    is_done = errors[best] < EXACT or not improved[best]
-    return Choice(jobs[best], f"{best}, by short trials on validation ({figures})", is_done)
+    return Choice(jobs[best], f"{best}, by short trials on validation{span} ({figures})", is_done)
 
 
 def steps_within(job: Job, state: State, deadline: float) -> int:
     """The updates that fit before a reading of `time.monotonic`, from timing a few."""
-    before, training = _up_to_training(job, "Timing")[:-1], Training("Timing", validates=False)
+    before, training = _split_at_training(job, "Timing")
     state = run_stages(job.shortened(TIMED_STEPS), state, lambda _: None, before)
 
     def seconds_for(steps: int) -> float:
         short = job.with_settings({"steps": steps, "validations": 1})
-        timed = run_stages(short, state, lambda _: None, [training])
+        timed = run_stages(short, state, lambda _: None, training)
         return timed.progress.seconds - state.progress.seconds
 
     first = seconds_for(TIMED_STEPS)
@@ -175,11 +189,12 @@ def _scored_on(job: Job, history: int) -> Examples:
     return replace(job.problem.examples, splits=job.problem.all_splits.with_history(history))
 
 
-def _up_to_training(job: Job, name: str) -> list[Stage]:
+def _split_at_training(job: Job, name: str) -> tuple[list[Stage], list[Stage]]:
+    """The stages before the main one; and that one under another name, with no validation."""
     guards, *stages = job.stages
     if Training() not in stages:
-        return [guards, *(x for x in stages if x.starts_afresh)]
-    return [guards, *stages[: stages.index(Training())], Training(name)]
+        return [guards, *(x for x in stages if x.starts_afresh)], []
+    return [guards, *stages[: stages.index(Training())]], [Training(name, validates=False)]
 
 
 def _trial_steps(job: Job) -> int:
@@ -187,18 +202,25 @@ def _trial_steps(job: Job) -> int:
     return int(np.clip(SHARE * job.plan.steps, fewest, MOST_STEPS))
 
 
-def _trial(name: str, job: Job, history: int) -> tuple[float, bool]:
-    """The validation error, and whether training improved on the starting weights."""
-    job = job.shortened(_trial_steps(job))
-    try:
-        stages = _up_to_training(job, f"Trial of {name}")
-        state = run_stages(job, first_state(job), lambda _: None, stages)
-    except DivergenceError:
-        return float("inf"), False
-    examples = _scored_on(job, history)
+def _trial(name: str, job: Job, history: int) -> Trial:
+    """The starting weights count too, where they are a linear model that a run would keep."""
+    job, examples = job.shortened(_trial_steps(job)), _scored_on(job, history)
     flow, batches = job.network.domain.flow, [validation.held_out(examples)]
     if flow and not flow.is_supported:  # it may blow up from rare states, which a few would miss
         batches.append(validation.held_out(examples, 8 * validation.VALIDATION_VALUES))
-    params = of_seed(state.params, 0)
-    error = max(validation.validation_error(job.network, params, examples, x) for x in batches)
-    return json_from_first_process(error), any(state.progress.best_steps)
+
+    def errors(state: State) -> np.ndarray:
+        params = of_seed(state.params, 0)
+        found = [validation.errors_up_to(job.network, params, examples, x) for x in batches]
+        return from_first_process(np.max(found, axis=0).astype(np.float32))
+
+    before, training = _split_at_training(job, f"Trial of {name}")
+    try:
+        state = run_stages(job, first_state(job), lambda _: None, before)
+        is_scored = not training or job.network.as_linear(job.network.domain)
+        start = errors(state) if is_scored else np.full(2, np.inf)
+        end = errors(run_stages(job, state, lambda _: None, training)) if training else start
+    except DivergenceError:
+        return Trial(math.inf, math.inf, False)
+    early, whole = np.minimum(start, end).tolist()
+    return Trial(whole, early, bool(end[1] < start[1]))

@@ -21,6 +21,7 @@ VALIDATION_VALUES = 2**20
 LARGE_GRID_VALUES = 2**25
 FEWEST_FORECASTS = 8
 ENOUGH_FORECASTS = 64
+FIRST_STEPS = 4
 LONG_RUN_POINTS = 2**12
 
 
@@ -41,8 +42,17 @@ def held_out(examples: Examples, most_values: int = VALIDATION_VALUES) -> Batch:
 
 def validation_error(network: Model, params: PyTree, examples: Examples, batch: Batch) -> float:
     """`metrics.error`, on the training grid."""
+    return errors_up_to(network, params, examples, batch)[1]
+
+
+def errors_up_to(
+    network: Model, params: PyTree, examples: Examples, batch: Batch
+) -> tuple[float, float]:
+    """The same up to the first few steps, and up to the last."""
     pieces = stream_forecast(network, params, batch.past, batch.inputs, batch.future.shape[1])
-    return _error(np.concatenate([piece.frames for piece in pieces], axis=1), examples, batch)
+    frames = np.concatenate([piece.frames for piece in pieces], axis=1)
+    early = batch._replace(future=batch.future[:, :FIRST_STEPS])
+    return _error(frames[:, :FIRST_STEPS], examples, early), _error(frames, examples, batch)
 
 
 def persistence_error(examples: Examples) -> float:
