@@ -19,6 +19,9 @@ SMALL = TINY | {"radius": 1, "latent": 4, "encoder_modes": 3, "decoder_modes": 3
 SMALL |= {"without": "flow", "symmetric": (), "mirrored": False}
 """For the default model's network, with no trials."""
 
+# Most of the tests' time is compilation, which this shortens. Their own processes inherit it.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=12, database=None)
 settings.load_profile("seeded")
 

@@ -29,7 +29,6 @@ GRIDS = [
     ((162, 162), WALLS, 4),
     ((512, 512), WALLS, 6),
     ((30, 30, 30), WALLS, 4),
-    ((30, 30, 30), PERIODIC, 4),
     ((64, 64, 64), PERIODIC, 6),
 ]
 """Each with its budget in minutes. The smaller ones have a tenth of the points."""

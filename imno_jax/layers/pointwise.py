@@ -32,7 +32,7 @@ def _normal_cdf(x: Array) -> Array:
     return (1 + jax.lax.erf(x / math.sqrt(2))) / 2
 
 
-def matmul(a: Array | np.ndarray, b: Array) -> Array:
+def matmul(a: Array | np.ndarray, b: Array | np.ndarray) -> Array:
     """A product in full precision: an accelerator's default would add noise of 1e-3."""
     return jnp.matmul(a, b, precision="highest")
 

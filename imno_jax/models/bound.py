@@ -6,6 +6,7 @@ fine scale is small, so a passing instability is cut off long before it shows in
 octave that is still growing where the training runs end has no limit.
 """
 
+import math
 from functools import partial
 
 import jax
@@ -32,12 +33,13 @@ NOTICEABLE = 1e-5
 UNLIMITED = 1e18
 SAMPLE_VALUES = 2**25
 PIECE_VALUES = 2**18
+LONGEST_TABLE = 1024
 
 
 def trim(peak: Amplitudes, before: Field, after: Field) -> tuple[Field, Bool[Array, " batch"]]:
     """A periodic field within the bound, and whether that changed it."""
     modes = Modes.every(after.shape[:-2])
-    octaves = _octaves(modes, len(peak))
+    octaves = _octaves(modes.indices, len(peak))
     c = modes.forward(jnp.concatenate([before, after], axis=-1))
     was, wanted = jnp.split(_energy(octaves, c), 2, axis=-1)
     allowed = jnp.maximum(was, (MARGIN * peak) ** 2 + FLOOR**2)
@@ -51,6 +53,45 @@ def trim(peak: Amplitudes, before: Field, after: Field) -> tuple[Field, Bool[Arr
         return jnp.where(is_within, after, modes.inverse(own * shares, after.shape[:-2]))
 
     return jax.lax.cond(jnp.any(kept < 1), trimmed, lambda: after), acted
+
+
+def trim_between_walls(
+    domain: Domain, peak: Amplitudes, before: Field, after: Field
+) -> tuple[Field, Bool[Array, " batch"]]:
+    """`trim` of the mirrored fields. They are large, so they are formed only if it may act."""
+
+    def trimmed() -> tuple[Field, Array]:
+        u, acted = trim(peak, domain.mirror(before), domain.mirror(after))
+        return domain.crop(u), acted
+
+    if not domain.walled or domain.ndim == 1 or max(after.shape[:-2]) > LONGEST_TABLE:
+        return trimmed()
+    energy = mirrored_energy(domain, after, len(peak))
+    is_within = jnp.all(energy <= (MARGIN * peak) ** 2 + FLOOR**2)
+    return jax.lax.cond(is_within, lambda: (after, jnp.zeros(after.shape[-2], bool)), trimmed)
+
+
+def mirrored_energy(domain: Domain, u: Field, count: int) -> Amplitudes:
+    """That of each octave of the mirrored field, from a real transform of u along each axis."""
+    shape, rest, wavenumbers = u.shape[:-2], u.shape[-2:], []
+    for axis, n in enumerate(shape):
+        is_walled, rows = axis in domain.walled, np.arange(n)
+        table = _real_table(n, is_walled).astype(u.dtype)
+        u = matmul(table, u.reshape(n, -1)).T  # this axis goes to the back, and the next one leads
+        wavenumbers.append(rows if is_walled else np.minimum(rows, n - rows))
+    k = np.stack(np.meshgrid(*wavenumbers, indexing="ij"), axis=-1)
+    # `Modes` keeps only one of each conjugate pair along the first axis.
+    shares = np.where(2 * k[..., 0] % domain.mirrored(shape)[0] == 0, 1, 0.5).astype(np.float32)
+    energy = matmul(u.reshape(-1, math.prod(shape)) ** 2, (_octaves(k, count) * shares.ravel()).T)
+    return energy.T.reshape(count, *rest)
+
+
+def _real_table(n: int, is_walled: bool) -> Float[np.ndarray, "n n"]:
+    """The cosine transform between walls, and else Hartley's. Both keep the mean square."""
+    k, j = np.indices((n, n))
+    if is_walled:
+        return np.sqrt(1 + (k > 0)) * np.cos(np.pi * k * (j + 0.5) / n) / n
+    return (np.cos(2 * np.pi * k * j / n) + np.sin(2 * np.pi * k * j / n)) / n
 
 
 def fit_bound(domain: Domain, examples: Examples, earlier: PyTree | None) -> PyTree:
@@ -100,12 +141,12 @@ def _amplitudes(domain: Domain, frames: np.ndarray) -> np.ndarray:
 def _state_amplitudes(domain: Domain, states: Array) -> Amplitudes:
     modes = Modes.every(domain.periodic_shape)
     c = modes.forward(domain.mirror(jnp.moveaxis(states, 0, -2)))
-    return jnp.sqrt(_energy(_octaves(modes), c))
+    return jnp.sqrt(_energy(_octaves(modes.indices), c))
 
 
-def _octaves(modes: Modes, count: int | None = None) -> Float[np.ndarray, "octaves modes"]:
+def _octaves(k: np.ndarray, count: int | None = None) -> Float[np.ndarray, "octaves modes"]:
     """Which modes belong to the mean, to |k| = 1, to 2 ≤ |k| < 4, and so on, up to `count`."""
-    octave = np.frexp(np.linalg.norm(modes.indices, axis=-1).ravel())[1]
+    octave = np.frexp(np.linalg.norm(k, axis=-1).ravel())[1]
     count = count or octave.max() + 1
     return (np.arange(count)[:, None] == np.minimum(octave, count - 1)).astype(np.float32)
 

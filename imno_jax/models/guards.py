@@ -7,7 +7,7 @@ from jaxtyping import Bool
 
 from imno_jax.core.arrays import Field, PyTree
 from imno_jax.models.base import Model
-from imno_jax.models.bound import fit_bound, trim
+from imno_jax.models.bound import fit_bound, trim_between_walls
 from imno_jax.models.stages import Fit, StageData
 from imno_jax.schema.domain import Domain, point_weights
 
@@ -28,8 +28,8 @@ def guarded(
         after = conserve(domain, before, after, free)
     if "bound" not in guards or "bound" not in params:
         return after, jnp.zeros(after.shape[-2], bool)
-    after, acted = trim(params["bound"]["peak"], domain.mirror(before), domain.mirror(after))
-    return hold(before, domain.crop(after), free), acted
+    after, acted = trim_between_walls(domain, params["bound"]["peak"], before, after)
+    return hold(before, after, free), acted
 
 
 def hold(before: Field, after: Field, free: Array | None) -> Field:

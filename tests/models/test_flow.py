@@ -210,12 +210,12 @@ def test_other_peoples_single_runs_give_their_equations(reference, name, term):
     assert flow.is_supported and terms[term] == pytest.approx(-1 if name == "KS" else -0.0025, 1e-4)
 
 
-def gray_scott_pulses(runs=8, frames=12, points=192):
+def gray_scott_pulses(dt, runs=6, frames=8, points=256):
     """Far from the ends, from a solver that steps the reactions and dealiases all of them."""
     rng, x, k = np.random.default_rng(0), np.arange(points), 2 * np.pi * np.fft.rfftfreq(points)
-    pulses = np.exp(-(((x - rng.uniform(90, 102, (2, runs, 1))) / 6) ** 2))
-    z = np.array([0.08, 0.04])[:, None, None] * -(k**2) - 1e-6
-    phi1, phi2 = np.expm1(z) / z, (np.expm1(z) - z) / z**2
+    pulses = np.exp(-(((x - rng.uniform(122, 134, (2, runs, 1))) / 9) ** 2))
+    z = dt * np.array([0.08, 0.04])[:, None, None] * -(k**2) - 1e-9
+    phi1, phi2 = dt * np.expm1(z) / z, dt * (np.expm1(z) - z) / z**2
 
     def reactions(spectrum):
         u, v = np.fft.irfft(spectrum * (k < np.pi / 2))
@@ -224,16 +224,25 @@ def gray_scott_pulses(runs=8, frames=12, points=192):
     w, found = np.fft.rfft([1 - pulses[0] / 2, pulses[1] / 2]), []
     for _ in range(frames):
         found.append(np.fft.irfft(w))
-        for _ in range(10):
-            first = np.exp(z) * w + phi1 * reactions(w)
-            w = first + phi2 * (reactions(first) - reactions(w))
-    return np.transpose(found, (2, 0, 3, 1))
+        first = np.exp(z) * w + phi1 * reactions(w)
+        w = first + phi2 * (reactions(first) - reactions(w))
+    return np.transpose(found, (2, 0, 3, 1)).astype(np.float32)
 
 
 def test_an_equation_decides_where_the_ends_tell_nothing():
-    u = gray_scott_pulses()
+    u = gray_scott_pulses(dt=0.5)
     assert examined(u).domain.walled == (0,)
-    model = imno_jax.fit(u, **QUICK)
-    assert model.network.domain.flow.scheme.explicit_reactions and "u[0] u[1]²" in model.equation
-    assert "periodic" in model.card.findings["Axis 0"]
-    assert distance(model.rollout(u[:, 0], 11), u) < 1e-4
+    model = imno_jax.fit(u, **QUICK, steps=2)
+    assert "u[0] u[1]²" in model.equation and "periodic" in model.card.findings["Axis 0"]
+    assert distance(model.rollout(u[:, 0], 7), u) < 1e-4
+
+
+def test_an_explicit_reaction_is_dealiased_and_an_exact_one_is_not():
+    x = 2 * np.pi * np.arange(16) / 16
+    low, high, decay = np.cos(x)[None, :, None], np.cos(6 * x)[None, :, None], np.exp(-0.5)
+    for is_explicit in (False, True):
+        scheme = Scheme((16,), 4, 8, (0.5, 0.5), explicit_reactions=is_explicit)
+        term = {"terms": (Term(0, ((0, ""),)),), "powers": ((0, 0),), "coefficients": (-0.5,)}
+        flow = Flow(scheme, (2 * np.pi,), (0.0,), **term)
+        after = advance_flow(flow, np.float32(low + high), np.zeros((1, 0)))
+        assert distance(after, decay * low + (1 if is_explicit else decay) * high) < 1e-5

@@ -8,7 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import imno_jax
+from imno_jax.models import bound
 from imno_jax.models.bound import FLOOR, MARGIN, trim
+from imno_jax.schema.domain import Domain
 
 QUICK = {"steps": 20, "windows": 1, "optimizer": "adam", "validations": 1, "layers": 1}
 jitted_trim = jax.jit(trim)
@@ -74,3 +76,14 @@ def test_the_propagator_alone_solves_linear_problems():
     u = np.concatenate([np.stack(u, axis=1), np.full((20, 9, 32, 1), 7, "f")], axis=-1)
     model = imno_jax.fit(u, **TINY, model="fno_plus", without="flow", steps=1)
     assert "corrector" in model.params and imno_jax.evaluate(model, u)["error"] < 1e-3
+
+
+@pytest.mark.parametrize("walled", [(0,), (1,), (0, 2), (0, 1, 2)])
+def test_the_energy_between_walls_is_that_of_the_mirrored_field(walled):
+    domain, u = (
+        Domain((6, 5, 8), 2, walled=walled),
+        np.random.default_rng(0).random((6, 5, 8, 3, 2)),
+    )
+    expected = bound._state_amplitudes(domain, np.moveaxis(u, -2, 0)) ** 2
+    found = jax.jit(bound.mirrored_energy, static_argnums=(0, 2))(domain, u, len(expected))
+    np.testing.assert_allclose(found, expected, rtol=1e-4)
