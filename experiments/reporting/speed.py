@@ -98,3 +98,11 @@ def shipped():
         times = x["ours_s"], x["peer_s"], x["peer_s"] / x["ours_s"]
         size = f"{x['batch']} of {x['steps']} steps"
         yield f"`{x['name'].split()[-1]}`", size, *(figures([each]) for each in times)
+
+
+def large():
+    yield "Grid", "Budget, min", "Taken, min", "Peak, GB", "Updates", "Error", "Persistence", "DMD"
+    for x in sorted(timings("large"), key=lambda x: (x["name"].count("x"), x["name"])):
+        errors = x["error"], x["baselines"]["persistence"], x["baselines"]["dmd"]
+        sizes = f"{x['ours_s'] / 60:.1f}", f"{x['peak_gb']:.1f}", f"{x['updates']:,}"
+        yield x["name"], x["minutes"], *sizes, *map(percent, errors)

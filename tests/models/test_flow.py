@@ -210,30 +210,14 @@ def test_other_peoples_single_runs_give_their_equations(reference, name, term):
     assert flow.is_supported and terms[term] == pytest.approx(-1 if name == "KS" else -0.0025, 1e-4)
 
 
-def gray_scott_pulses(dt, runs=6, frames=8, points=256):
-    """Far from the ends, from a solver that steps the reactions and dealiases all of them."""
-    rng, x, k = np.random.default_rng(0), np.arange(points), 2 * np.pi * np.fft.rfftfreq(points)
-    pulses = np.exp(-(((x - rng.uniform(122, 134, (2, runs, 1))) / 9) ** 2))
-    z = dt * np.array([0.08, 0.04])[:, None, None] * -(k**2) - 1e-9
-    phi1, phi2 = dt * np.expm1(z) / z, dt * (np.expm1(z) - z) / z**2
-
-    def reactions(spectrum):
-        u, v = np.fft.irfft(spectrum * (k < np.pi / 2))
-        return np.fft.rfft([0.04 * (1 - u) - u * v**2, u * v**2 - 0.1 * v]) * (k < np.pi / 2)
-
-    w, found = np.fft.rfft([1 - pulses[0] / 2, pulses[1] / 2]), []
-    for _ in range(frames):
-        found.append(np.fft.irfft(w))
-        first = np.exp(z) * w + phi1 * reactions(w)
-        w = first + phi2 * (reactions(first) - reactions(w))
-    return np.transpose(found, (2, 0, 3, 1)).astype(np.float32)
-
-
 def test_an_equation_decides_where_the_ends_tell_nothing():
-    u = gray_scott_pulses(dt=0.5)
+    x, heights = np.linspace(-40, 40, 128, endpoint=False), np.linspace(0.2, 0.9, 6)[:, None]
+    pulses = replace(fisher(), shape=(128,), length=80.0)
+    u = replace(pulses, initial=lambda _: [heights * np.exp(-(x**2) / 9)]).runs(6, frames=8)["u"]
+    u = np.where(np.abs(u) < 1e-7, 0, u).astype(np.float32)[..., None]
     assert examined(u).domain.walled == (0,)
     model = imno_jax.fit(u, **QUICK, steps=2)
-    assert "u[0] u[1]²" in model.equation and "periodic" in model.card.findings["Axis 0"]
+    assert "u²" in model.equation and "periodic" in model.card.findings["Axis 0"]
     assert distance(model.rollout(u[:, 0], 7), u) < 1e-4
 
 
