@@ -135,7 +135,7 @@ def from_first_process(tree: PyTree) -> PyTree:
 def json_from_first_process(value: Any) -> Any:
     """The same for what JSON can hold, whose size may differ between processes."""
     text = np.frombuffer(json.dumps(value).encode(), np.uint8)
-    length = from_first_process(np.int32(len(text)))
+    length = int(from_first_process(np.int32(len(text))))
     return json.loads(from_first_process(np.resize(text, length)).astype(np.uint8).tobytes())
 
 
