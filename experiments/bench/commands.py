@@ -63,7 +63,8 @@ def rows():
             cold(source, "-m", "compileall", "-q", source / "imno_jax")
         for command in COMMANDS:
             words = "-m", "imno_jax", *command.split()
-            theirs, ours = (cold(source, *words, times=2) for source in (release, ROOT))
+            # The release goes last, so that both can read the data set that is left.
+            ours, theirs = (cold(source, *words, times=2) for source in (ROOT, release))
             label = f"imno {command}".replace(" --overwrite", "").replace(" --out out.h5", "")
             firsts = {"ours_first_s": ours[0], "peer_first_s": theirs[0]}
             yield row(label, RELEASE, ours[1], theirs[1], **firsts)
