@@ -26,12 +26,11 @@ RATE, DIFFUSION = 0.05, 0.04
 """Per substep, with lengths in grid steps."""
 WALLS, PERIODIC = True, False
 GRIDS = [
-    ((162, 162), WALLS, 4),
     ((512, 512), WALLS, 6),
-    ((30, 30, 30), WALLS, 4),
+    ((30, 30, 30), WALLS, 6),
     ((64, 64, 64), PERIODIC, 6),
 ]
-"""Each with its budget in minutes. The smaller ones have a tenth of the points."""
+"""Each with its budget in minutes. The 3D grids differ tenfold in points."""
 
 
 @partial(jax.jit, static_argnums=1)

@@ -35,7 +35,7 @@ MIRROR_GAIN = 1.5
 """Mirror images guard against overfitting, which a short trial hardly shows."""
 TIMED_STEPS = 7
 """Enough for one update on the longer windows."""
-TIMED_SECONDS, TIMED_SHARE = 2, 0.01
+TIMED_SECONDS, TIMED_SHARE = 2, 0.03
 FEWEST_BUDGETED = 30
 TRAINING_SHARE = 0.8
 """Of the time that is left. The rest is for compiling, scoring, the manifold and the report."""
