@@ -12,9 +12,9 @@ def timings(part):
     return read_json(RESULTS / f"speed/{part}.json")
 
 
-def operators():
+def operators(part="operators"):
     yield "Work", "Ours, s", "Peer, s", "Ratio", "Goal", "Matrix rate", "Compiling, s", "Memory, MB"
-    for x in timings("operators") + timings("sizes"):
+    for x in timings(part):
         yield (
             x["name"],
             *(figures([x[key]], 3) for key in ("ours_s", "peer_s")),
@@ -26,6 +26,10 @@ def operators():
                 for key in ("compile_s", "peak_mb")
             ),
         )
+
+
+def sizes():
+    return operators("sizes")
 
 
 def solvers():
