@@ -75,7 +75,7 @@ class Stop(Exception):
     pass
 
 
-def resumed(folder, **settings):
+def resumed(workdir, **settings):
     """A run that is stopped after its first validation, and then started again."""
     save = checkpoints.save
 
@@ -85,9 +85,9 @@ def resumed(folder, **settings):
             raise Stop
 
     with patch.object(checkpoints, "save", save_and_stop), suppress(Stop):
-        imno_jax.fit("ks_4pi", folder, **settings)
-    assert not (folder / "metrics.json").exists()
-    return imno_jax.fit("ks_4pi", folder, **settings)
+        imno_jax.fit("ks_4pi", workdir, **settings)
+    assert not (workdir / "metrics.json").exists()
+    return imno_jax.fit("ks_4pi", workdir, **settings)
 
 
 def trainings(folder):
